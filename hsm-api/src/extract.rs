@@ -1,0 +1,106 @@
+//! The parts of a request outside its body, with errors in the envelope.
+
+use axum::{
+    extract::{FromRequestParts, Query, RawPathParams},
+    http::{
+        header::{IF_MATCH, IF_NONE_MATCH},
+        request::Parts,
+    },
+};
+use hsm_core::SecretPath;
+use hsm_store::{Condition, Staleness};
+use serde::Deserialize;
+
+use crate::envelope::Failure;
+
+/// The route's parameters in order, each decoded once.
+pub(crate) struct Segments(pub(crate) Vec<String>);
+
+/// The secret that the route names, and the segment after it, if any.
+pub(crate) struct Named(pub(crate) SecretPath, pub(crate) String);
+
+/// What `If-Match` or `If-None-Match` asks.
+pub(crate) struct Precondition(pub(crate) Condition);
+
+/// The query parameters that any route reads. Others are ignored.
+#[derive(Deserialize)]
+pub(crate) struct Options {
+    #[serde(default)]
+    pub(crate) prefix: String,
+    stale: Option<bool>,
+    #[serde(default)]
+    pub(crate) lost: bool,
+}
+
+pub(crate) fn parse_path(text: &str) -> Result<SecretPath, Failure> {
+    text.parse().map_err(|error| Failure::bad_request("invalid_path", error))
+}
+
+impl Options {
+    pub(crate) fn staleness(&self) -> Staleness {
+        match self.stale {
+            None => Staleness::BySet,
+            Some(true) => Staleness::Accept,
+            Some(false) => Staleness::Refuse,
+        }
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Segments {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let params = RawPathParams::from_request_parts(parts, state).await;
+        let params = params
+            .map_err(|_| Failure::bad_request("invalid_path", "the URL is not valid UTF-8"))?;
+        Ok(Self(params.iter().map(|(_, value)| value.into()).collect()))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let mut segments = Segments::from_request_parts(parts, state).await?.0.into_iter();
+        Ok(Self(
+            parse_path(&segments.next().unwrap_or_default())?,
+            segments.next().unwrap_or_default(),
+        ))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Options {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let message = "give each query parameter once, and `stale` or `lost` as true or false";
+        let query = Query::try_from_uri(&parts.uri);
+        query.map(|query| query.0).map_err(|_| Failure::bad_request("invalid_request", message))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Precondition {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let values = |name| -> Vec<_> {
+            parts
+                .headers
+                .get_all(name)
+                .iter()
+                .map(|value| value.to_str().unwrap_or_default())
+                .collect()
+        };
+        let condition = match (&values(IF_MATCH)[..], &values(IF_NONE_MATCH)[..]) {
+            ([], []) => Some(Condition::Always),
+            (["*"], []) => Some(Condition::Present),
+            ([tag], []) => tag.trim_matches('"').parse().ok().map(Condition::Revision),
+            ([], ["*"]) => Some(Condition::Absent),
+            _ => None,
+        };
+        // A condition that is not understood must never become no condition.
+        let message =
+            "send either `If-Match` with one ETag of this API or `*`, or `If-None-Match: *`";
+        condition.map(Self).ok_or_else(|| Failure::bad_request("invalid_condition", message))
+    }
+}

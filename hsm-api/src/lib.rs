@@ -1,0 +1,76 @@
+//! The REST API of hsm-secrets, as an axum router over a [`Store`]. See `docs/api.md`.
+//!
+//! Its routes and shapes come from the Go project hsm-secrets-operator.
+//!
+//! ```no_run
+//! # async fn run(store: hsm_store::Store, token: &str) -> std::io::Result<()> {
+//! let routes = hsm_api::Api::new(store).bearer_token(token).into_router();
+//! axum::serve(tokio::net::TcpListener::bind("127.0.0.1:8090").await?, routes).await
+//! # }
+//! ```
+
+mod auth;
+mod body;
+mod envelope;
+mod extract;
+mod routes;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hsm_core::Pin;
+use hsm_store::Store;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::auth::BearerToken;
+
+/// The API of one store. Until it is given a token, it answers nothing but its health.
+#[must_use]
+pub struct Api {
+    store: Store,
+    token: Option<BearerToken>,
+    pins: Option<Mutex<Arc<dyn PinRecord>>>,
+    stop: CancellationToken,
+}
+
+/// Where the agents read the PIN. Errors must not hold one.
+#[async_trait]
+pub trait PinRecord: Send + Sync {
+    /// The PIN that the devices should have.
+    async fn current(&self) -> Result<Pin, Box<dyn std::error::Error + Send + Sync>>;
+
+    /// Durably makes `new` the PIN and `old` the previous one. A crash must not lose `old`.
+    async fn record(
+        &self,
+        old: &Pin,
+        new: &Pin,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
+}
+
+impl Api {
+    /// The API of this store.
+    pub fn new(store: Store) -> Self {
+        Self { store, token: None, pins: None, stop: CancellationToken::new() }
+    }
+
+    /// Lets whoever sends this token do everything. Only its hash is kept.
+    pub fn bearer_token(self, token: &str) -> Self {
+        Self { token: Some(BearerToken::new(token.as_bytes())), ..self }
+    }
+
+    /// Allows changing the PIN, which is recorded here before any device is told.
+    pub fn pin_record(self, record: Arc<dyn PinRecord>) -> Self {
+        Self { pins: Some(Mutex::new(record)), ..self }
+    }
+
+    /// Ends open watches when this is cancelled, so that a server can drain.
+    pub fn stop_on(self, stop: CancellationToken) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// The routes under `/api/v1`, and the answer to any other.
+    pub fn into_router(self) -> axum::Router {
+        routes::router(Arc::new(self))
+    }
+}

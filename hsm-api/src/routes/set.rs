@@ -1,0 +1,102 @@
+//! Changing the set.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use axum::{extract::State, http::StatusCode};
+use hsm_core::{DeviceId, Policy};
+use hsm_store::{Error, Report, SetChange, SetRefusal};
+use serde_json::{Map, json};
+
+use super::{Shared, status::describe};
+use crate::{
+    body::Body,
+    envelope::{Answer, Failure, success},
+    extract::{Options, Segments},
+};
+
+/// Filling a USB token can take minutes. Past this, the answer says that it goes on.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+fn invalid(cause: &str) -> Failure {
+    Failure::bad_request("invalid_request", cause)
+}
+
+async fn carry_out(api: &Shared, change: SetChange) -> Answer {
+    api.store.configure(change.clone()).await?;
+    tracing::info!(?change, "a change of the set is recorded");
+    let (status, message) = match tokio::time::timeout(PATIENCE, api.store.until_stable()).await {
+        Ok(Ok(_)) => (StatusCode::OK, "The set is changed"),
+        _ => (StatusCode::ACCEPTED, "The change is recorded, and goes on in the background"),
+    };
+    Ok(success(status, message, describe(api).await?))
+}
+
+pub(super) async fn add(State(api): State<Shared>, Segments(name): Segments) -> Answer {
+    carry_out(&api, SetChange::Add(name.concat())).await
+}
+
+pub(super) async fn remove(
+    State(api): State<Shared>,
+    Segments(names): Segments,
+    options: Options,
+) -> Answer {
+    let report = api.store.report().await?;
+    let ids: BTreeSet<_> =
+        names.concat().split(',').map(|name| identify(&report, name)).collect::<Result<_, _>>()?;
+    let change = match Vec::from_iter(&ids)[..] {
+        _ if options.lost => SetChange::RemoveLost(ids),
+        [id] => SetChange::Remove(*id),
+        _ => return Err(invalid("remove one device at a time, unless they are lost")),
+    };
+    carry_out(&api, change).await
+}
+
+fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
+    match report.devices.iter().find(|device| device.name == name) {
+        Some(device) => device.id.ok_or_else(|| {
+            let message = format!(
+                "device {name} has told no id; give the member's id, from GET /api/v1/hsm/devices"
+            );
+            Failure::new(StatusCode::NOT_FOUND, "device_not_found", message)
+        }),
+        None => {
+            name.parse().map_err(|_| Error::from(SetRefusal::UnknownDevice(name.into())).into())
+        }
+    }
+}
+
+pub(super) async fn settings(State(api): State<Shared>, body: Body) -> Answer {
+    let body = body.object()?;
+    let history = body.field("history")?.map(|count| count.get().parse().map(SetChange::History));
+    let history =
+        history.transpose().map_err(|_| invalid("history must be a whole number, from 0"))?;
+    let policy = match body.text("policy")?.as_deref() {
+        None => None,
+        Some("majority") => Some(SetChange::Policy(Policy::Majority)),
+        Some("any") => Some(SetChange::Policy(Policy::Any)),
+        Some(_) => return Err(invalid(r#"policy must be "majority" or "any""#)),
+    };
+    match (history, policy) {
+        (Some(change), None) | (None, Some(change)) => carry_out(&api, change).await,
+        _ => Err(invalid(r#"send either "policy" or "history""#)),
+    }
+}
+
+pub(super) async fn scrub(State(api): State<Shared>) -> Answer {
+    let (mut status, mut results) = (StatusCode::OK, Map::new());
+    for (device, result) in api.store.scrub().await {
+        let error = result.err().map(|error| error.to_string());
+        if error.is_some() {
+            status = StatusCode::PARTIAL_CONTENT;
+        }
+        results.insert(
+            device,
+            json!({ "success": error.is_none(), "error": error.unwrap_or_default() }),
+        );
+    }
+    Ok(success(
+        status,
+        "The devices have read their storage again",
+        json!({ "deviceResults": results }),
+    ))
+}

@@ -1,0 +1,96 @@
+//! The trait for one device.
+
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+
+use crate::{Cursor, DeviceError, Epoch, Inventory, Pin, Record, RecordKey, SessionId, Stamp};
+
+/// One device that holds records. It decides nothing about replication.
+///
+/// A change that returns `Ok` survives a crash. One that returns an error for which
+/// [`DeviceError::is_refusal`] holds changed nothing; after any other, it may yet take effect.
+#[cfg_attr(feature = "mock", mockall::automock)]
+#[async_trait]
+pub trait HsmClient: Send + Sync {
+    /// What the device says about itself.
+    async fn info(&self) -> Result<DeviceInfo, DeviceError>;
+
+    /// What changed after `since`; everything, if there is no cursor or it is too old.
+    ///
+    /// Every read of the store makes this call, so it must not wait for a change in progress.
+    async fn inventory(&self, since: Option<Cursor>) -> Result<Inventory, DeviceError>;
+
+    /// The record under a key. `None` means that its absence is proven.
+    async fn read(&self, key: &RecordKey) -> Result<Option<Record>, DeviceError>;
+
+    /// Promises to refuse every epoch below the fence's. A blank device gets its id here.
+    ///
+    /// Promising the same epoch again writes nothing, but voids changes with a lower number.
+    async fn promise(&self, fence: Fence) -> Result<(), DeviceError>;
+
+    /// Replaces the record under its key, whole or not at all. Its stamp must be higher.
+    async fn store(&self, fence: Fence, record: Record) -> Result<(), DeviceError>;
+
+    /// Removes the record under a key if it has this stamp. An absent one is no error.
+    async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError>;
+
+    /// Reads the storage again. If it differs from what was served, a new session begins.
+    async fn scrub(&self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
+    /// Changes the PIN. It spends no try, and does nothing if the PIN is `new` already.
+    async fn change_pin(&self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {
+        let _ = (old, new);
+        Err(DeviceError::PinRefused("the device has no PIN".into()))
+    }
+}
+
+/// Goes with each change, so that a device can refuse a former owner and a late or repeated call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fence {
+    /// The opening of the device that the change is meant for.
+    pub session: SessionId,
+    /// The sender's epoch.
+    pub epoch: Epoch,
+    /// Above that of the sender's previous change to this device, and above 0.
+    pub number: u64,
+}
+
+/// What a device says about itself. None of it identifies the device.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The token's label.
+    pub label: String,
+    /// Its maker.
+    pub manufacturer: String,
+    /// Its model.
+    pub model: String,
+    /// Its serial number, which other tokens may share.
+    pub serial_number: String,
+    /// Its firmware version.
+    pub firmware_version: String,
+    /// The lengths that its PIN may have, in bytes, if it says.
+    pub pin_bytes: Option<RangeInclusive<usize>>,
+    /// The profile that sets its limits.
+    pub profile: String,
+    /// Where the key that encrypts its records comes from.
+    pub key_protection: KeyProtection,
+    /// Objects that can be neither read nor removed, and take up room.
+    pub ghosts: u64,
+}
+
+/// Where the key that encrypts a device's records comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyProtection {
+    /// There is no key: the device is blank, or stores nothing at rest.
+    #[default]
+    None,
+    /// From a key that can't leave the token.
+    Derived,
+    /// From a private object, because the token can't derive one. A dump of its flash may show it.
+    Stored,
+}

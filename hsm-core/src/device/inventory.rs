@@ -1,0 +1,93 @@
+//! What a device holds, without the values.
+
+use crate::{Blindspots, Capacity, DeviceId, Epoch, Record, RecordKey, SessionId, Stamp};
+
+/// What a device holds, or what changed on it after a cursor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Inventory {
+    /// Pass this to the next call to get only what changed.
+    pub cursor: Cursor,
+    /// The device's standing.
+    pub state: DeviceState,
+    /// Whether `entries` lists everything, and replaces what the caller knew.
+    pub complete: bool,
+    /// The records that were stored.
+    pub entries: Vec<Entry>,
+    /// The keys that were purged.
+    pub purged: Vec<RecordKey>,
+    /// What the device can't vouch for.
+    pub blindspots: Blindspots,
+    /// Its room, unless it has no limit.
+    pub capacity: Option<Capacity>,
+}
+
+/// A point in the changes of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cursor {
+    /// The opening of the device.
+    pub session: SessionId,
+    /// The number of changes in that session.
+    pub position: u64,
+}
+
+/// The standing of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceState {
+    /// It holds nothing of ours or of the Go operator's.
+    Blank,
+    /// It has a header.
+    Ready {
+        /// The id in the header.
+        id: DeviceId,
+        /// The highest epoch that it has promised.
+        promised: Epoch,
+    },
+    /// It has records but no readable header, so it does not vote.
+    Damaged,
+    /// It holds secrets in the Go operator's layout.
+    Legacy,
+}
+
+/// One record in an inventory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The record's key.
+    pub key: RecordKey,
+    /// Its stamp.
+    pub stamp: Stamp,
+    /// Its encoded length.
+    pub bytes: u64,
+    /// The record itself if it is a tombstone or the set's. A secret is read when it is needed.
+    pub inline: Option<Record>,
+}
+
+impl Inventory {
+    /// The complete inventory of a device with no records and no limit.
+    pub fn new(cursor: Cursor, state: DeviceState) -> Self {
+        Self {
+            cursor,
+            state,
+            complete: true,
+            entries: Vec::new(),
+            purged: Vec::new(),
+            blindspots: Blindspots::None,
+            capacity: None,
+        }
+    }
+}
+
+impl Entry {
+    /// The entry of a record that is `bytes` long when encoded.
+    pub fn of(record: &Record, bytes: u64) -> Self {
+        let inline = record.secret().is_none().then(|| record.clone());
+        Self { key: record.key().clone(), stamp: record.stamp(), bytes, inline }
+    }
+
+    /// The entry of a secret that is not at hand.
+    pub fn of_secret(key: RecordKey, stamp: Stamp, bytes: u64) -> Self {
+        Self { key, stamp, bytes, inline: None }
+    }
+}

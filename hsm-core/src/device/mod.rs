@@ -1,0 +1,9 @@
+//! One device: what it offers, and the rules that it keeps.
+
+pub(crate) mod blindspots;
+pub(crate) mod capacity;
+pub(crate) mod client;
+pub(crate) mod error;
+pub(crate) mod inventory;
+pub(crate) mod ledger;
+pub(crate) mod memory;

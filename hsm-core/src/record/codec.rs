@@ -1,0 +1,99 @@
+//! A record as bytes, the same on the wire and (encrypted) on a token. See `docs/format.md`.
+
+mod wire;
+
+use bytes::Bytes;
+use miniz_oxide::{
+    deflate::core::{
+        CompressorOxide, TDEFLFlush, TDEFLStatus, compress, create_comp_flags_from_zip_params,
+    },
+    inflate::decompress_slice_iter_to_slice,
+};
+use prost::Message;
+use zeroize::Zeroizing;
+
+use self::wire::WireRecord;
+use crate::{Record, Stamp, limits::RECORD_BYTES};
+
+const FORMAT: u8 = 1;
+const PLAIN: u8 = 0;
+const DEFLATED: u8 = 1;
+
+/// A shorter body fits one object of any device, so compressing it would save nothing.
+const COMPRESS_FROM: usize = 448;
+
+/// Deflate can't shrink anything by more, which bounds what a false length can allocate.
+const BEST_RATIO: usize = 1032;
+
+/// Why bytes are not a record.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DecodeError {
+    /// A later release wrote it.
+    #[error("the record has format {0}, which this release does not know; upgrade")]
+    UnknownFormat(u8),
+    /// The named part is missing or wrong.
+    #[error("the record's {0} is malformed")]
+    Malformed(&'static str),
+}
+
+use DecodeError::Malformed;
+
+impl Record {
+    /// The record as bytes, compressed if that helps. The stamp has no effect on their length.
+    pub fn encode(&self) -> Zeroizing<Vec<u8>> {
+        // Every buffer is made at its final size: one that grows leaves copies behind.
+        let body = Zeroizing::new(WireRecord::from(self).encode_to_vec());
+        let (packing, body) = match deflate(&body) {
+            Some(deflated) => (DEFLATED, deflated),
+            None => (PLAIN, body),
+        };
+        Zeroizing::new([&[FORMAT, packing][..], &self.stamp.to_bytes(), &body].concat())
+    }
+
+    /// The inverse of [`Record::encode`].
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let (&[format, packing], rest) = bytes.split_first_chunk().ok_or(Malformed("header"))?;
+        if format != FORMAT {
+            return Err(DecodeError::UnknownFormat(format));
+        }
+        let (stamp, body) = rest.split_at_checked(Stamp::BYTES).ok_or(Malformed("stamp"))?;
+        let stamp = Stamp::from_bytes(stamp).ok_or(Malformed("stamp"))?;
+        let body = match packing {
+            PLAIN if body.len() <= RECORD_BYTES => Zeroizing::new(body.to_vec()),
+            DEFLATED => inflate(body).ok_or(Malformed("compression"))?,
+            _ => return Err(Malformed("header")),
+        };
+        // The values stay slices of this one buffer, which is wiped with the last of them.
+        let wire = WireRecord::decode(Bytes::from_owner(body)).map_err(|_| Malformed("body"))?;
+        wire.into_record(stamp)
+    }
+}
+
+/// The plain length and a raw deflate stream, if that is shorter than `plain`.
+fn deflate(plain: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    if plain.len() < COMPRESS_FROM {
+        return None;
+    }
+    let mut packed = Zeroizing::new(vec![0; plain.len() - 1]);
+    let (length, stream) = packed.split_first_chunk_mut()?;
+    *length = u32::try_from(plain.len()).ok()?.to_be_bytes();
+    let mut compressor = CompressorOxide::new(create_comp_flags_from_zip_params(6, -15, 0));
+    let (status, _, written) = compress(&mut compressor, plain, stream, TDEFLFlush::Finish);
+    packed.truncate(size_of::<u32>() + written);
+    (status == TDEFLStatus::Done).then_some(packed)
+}
+
+fn inflate(packed: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    let (length, stream) = packed.split_first_chunk()?;
+    let length = usize::try_from(u32::from_be_bytes(*length)).ok()?;
+    if length > RECORD_BYTES.min(stream.len().saturating_mul(BEST_RATIO)) {
+        return None;
+    }
+    let mut plain = Zeroizing::new(vec![0; length]);
+    let written = decompress_slice_iter_to_slice(&mut plain, [stream].into_iter(), false, true);
+    (written.ok()? == length).then_some(plain)
+}
+
+#[cfg(test)]
+mod tests;

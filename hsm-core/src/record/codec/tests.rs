@@ -1,0 +1,107 @@
+use proptest::{
+    collection::{btree_map, btree_set, vec},
+    prelude::*,
+    test_runner::RngSeed,
+};
+
+use super::*;
+use crate::{DeviceId, Epoch, Group, Metadata, Policy, Secret, SetConfig, SetId};
+
+const STAMP: Stamp = Stamp { epoch: Epoch { number: 1, owner: 2 }, counter: 3 };
+
+fn secret_record(secret: Secret) -> Record {
+    Record::new_secret("a/b".parse().unwrap(), STAMP, secret, 7, 1_700_000_000_000)
+}
+
+fn any_record() -> impl Strategy<Value = Record> {
+    let value = prop_oneof![vec(any::<u8>(), 0..700), vec(0..2u8, 0..3000)];
+    let secret = (btree_map("[a-z é/]{1,9}", value, 1..5), btree_map(".*", ".*", 0..3), ".*")
+        .prop_map(|(data, labels, description)| {
+            let metadata = Metadata { description, labels, ..Metadata::default() };
+            secret_record(Secret::new(data).unwrap().with_metadata(metadata).unwrap())
+        });
+    let tombstone = any::<(u64, u64)>()
+        .prop_map(|(version, at)| Record::new_tombstone("x".parse().unwrap(), STAMP, version, at));
+    let ids = || btree_set(any::<[u8; 16]>().prop_map(DeviceId::from_bytes), 1..5);
+    let set = (ids(), prop::option::of(ids()), any::<u32>()).prop_map(|(ids, others, history)| {
+        let mut config = SetConfig::new(SetId::from_bytes([9; 16]), ids, "key".into());
+        config.lost = others.clone().unwrap_or_default();
+        config.joining = config.lost.first().copied();
+        config.previous = others.map(|members| Group { members, policy: Policy::Any });
+        Record::new_set(STAMP, SetConfig { history, ..config })
+    });
+    let with_history = (secret.clone(), secret.clone())
+        .prop_map(|(new, old)| new.with_history(old.secret().unwrap(), 3));
+    prop_oneof![3 => secret, 1 => with_history, 1 => tombstone, 1 => set]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_record_comes_back_whole(record in any_record(), counter: u64) {
+        prop_assert_eq!(&Record::decode(&record.encode()).unwrap(), &record);
+        let restamped = record.restamped(Stamp { counter, ..STAMP });
+        prop_assert_eq!(restamped.encode().len(), record.encode().len());
+        prop_assert_eq!(Record::decode(&restamped.encode()).unwrap(), restamped);
+    }
+
+    #[test]
+    fn a_record_cut_short_is_refused(record in any_record(), cut: prop::sample::Index) {
+        let bytes = record.encode();
+        prop_assert!(Record::decode(&bytes[..cut.index(bytes.len())]).is_err());
+    }
+
+    #[test]
+    fn damaged_bytes_give_an_error_or_a_valid_record(
+        record in any_record(),
+        damage in vec(any::<(prop::sample::Index, u8)>(), 1..20),
+    ) {
+        let mut bytes = record.encode().to_vec();
+        for (at, byte) in damage {
+            *at.get_mut(&mut bytes) = byte;
+        }
+        if let Ok(other) = Record::decode(&bytes) {
+            prop_assert_eq!(Record::decode(&other.encode()).unwrap(), other);
+        }
+    }
+}
+
+#[test]
+fn compresses_only_when_that_helps() {
+    let text = secret_record(Secret::new([("k", "line\n".repeat(2000))]).unwrap()).encode();
+    assert!(text[1] == DEFLATED && text.len() < 200);
+    let noise = crate::random_bytes::<2000>().to_vec();
+    assert_eq!(secret_record(Secret::new([("k", noise)]).unwrap()).encode()[1], PLAIN);
+}
+
+#[test]
+fn the_largest_secret_fits_a_record() {
+    let pairs = (0..1000).map(|n| (format!("{n:0253}"), vec![0; (1 << 20) / 1000]));
+    let labels = (0..21_000u32).map(|n| (char::from_u32(0x800 + n).unwrap().into(), String::new()));
+    let metadata = Metadata { labels: labels.collect(), ..Metadata::default() };
+    let record = secret_record(Secret::new(pairs).unwrap().with_metadata(metadata).unwrap());
+    assert_eq!(Record::decode(&record.encode()).unwrap(), record);
+}
+
+#[test]
+fn history_stops_at_its_count_and_at_the_size_of_a_record() {
+    for (bytes, kept) in [(10, 3), (600_000, 2), (1 << 20, 0)] {
+        let fresh = secret_record(Secret::new([("k", vec![7; bytes])]).unwrap());
+        let last =
+            (0..5).fold(fresh.clone(), |old, _| fresh.with_history(old.secret().unwrap(), 3));
+        assert_eq!(last.secret().unwrap().history.len(), kept);
+        assert_eq!(Record::decode(&last.encode()).unwrap(), last);
+    }
+}
+
+#[test]
+fn a_false_length_is_refused_before_anything_is_allocated() {
+    assert!(inflate(&[0xff, 0xff, 0xff, 0xff, 3, 0]).is_none());
+    assert!(inflate(&[0, 0x10, 0, 0, 3, 0]).is_none());
+}
+
+#[test]
+fn a_later_format_is_named() {
+    assert_eq!(Record::decode(&[2, 0]), Err(DecodeError::UnknownFormat(2)));
+}

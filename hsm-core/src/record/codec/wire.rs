@@ -1,0 +1,228 @@
+//! The protobuf messages inside an encoded record. Field numbers are part of the format.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::DecodeError::{self, Malformed};
+use crate::{
+    DeviceId, Group, Metadata, Policy, Record, RecordKey, Revision, Secret, SecretValue, SetConfig,
+    Stamp, Versioned, record::Body,
+};
+
+/// Exactly one of `secret`, `tombstone` and `set` is present.
+#[derive(Message)]
+#[prost(skip_debug)]
+pub(super) struct WireRecord {
+    #[prost(string, tag = "1")]
+    path: String,
+    #[prost(message, optional, tag = "2")]
+    secret: Option<WireSecret>,
+    #[prost(message, optional, tag = "3")]
+    tombstone: Option<WireTombstone>,
+    #[prost(message, optional, tag = "4")]
+    set: Option<WireSet>,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+struct WireSecret {
+    #[prost(bytes = "vec", tag = "1")]
+    revision: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    version: u64,
+    #[prost(uint64, tag = "3")]
+    written_at_ms: u64,
+    #[prost(btree_map = "string, bytes", tag = "4")]
+    data: BTreeMap<String, Bytes>,
+    #[prost(btree_map = "string, string", tag = "5")]
+    labels: BTreeMap<String, String>,
+    #[prost(string, tag = "6")]
+    description: String,
+    #[prost(string, tag = "7")]
+    format: String,
+    #[prost(string, tag = "8")]
+    data_type: String,
+    #[prost(string, tag = "9")]
+    created_at: String,
+    #[prost(string, tag = "10")]
+    source: String,
+    #[prost(message, repeated, tag = "11")]
+    history: Vec<WireSecret>,
+}
+
+#[derive(Message)]
+struct WireTombstone {
+    #[prost(uint64, tag = "1")]
+    version: u64,
+    #[prost(uint64, tag = "2")]
+    deleted_at_ms: u64,
+}
+
+#[derive(Message)]
+#[prost(skip_debug)]
+struct WireSet {
+    #[prost(bytes = "vec", tag = "1")]
+    id: Vec<u8>,
+    #[prost(message, optional, tag = "2")]
+    voters: Option<WireGroup>,
+    #[prost(bytes = "bytes", tag = "3")]
+    checksum_key: Bytes,
+    #[prost(message, optional, tag = "4")]
+    previous: Option<WireGroup>,
+    #[prost(bytes = "vec", optional, tag = "5")]
+    joining: Option<Vec<u8>>,
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    lost: Vec<Vec<u8>>,
+    #[prost(uint32, tag = "7")]
+    history: u32,
+}
+
+#[derive(Message)]
+struct WireGroup {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    members: Vec<Vec<u8>>,
+    #[prost(uint32, tag = "2")]
+    policy: u32,
+}
+
+impl From<&Record> for WireRecord {
+    fn from(record: &Record) -> Self {
+        let mut wire = Self { path: record.key.as_str().into(), ..Self::default() };
+        match &record.body {
+            Body::Secret(versioned) => wire.secret = Some(versioned.as_ref().into()),
+            Body::Set(config) => wire.set = Some(config.as_ref().into()),
+            &Body::Tombstone { version, deleted_at_ms } => {
+                wire.tombstone = Some(WireTombstone { version, deleted_at_ms });
+            }
+        }
+        wire
+    }
+}
+
+impl WireRecord {
+    pub(super) fn into_record(self, stamp: Stamp) -> Result<Record, DecodeError> {
+        let key = RecordKey::parse(&self.path).map_err(|_| Malformed("path"))?;
+        let body = match (&key, self.secret, self.tombstone, self.set) {
+            (RecordKey::Path(_), Some(secret), None, None) => {
+                Body::Secret(Arc::new(secret.try_into()?))
+            }
+            (RecordKey::Path(_), None, Some(WireTombstone { version, deleted_at_ms }), None) => {
+                Body::Tombstone { version, deleted_at_ms }
+            }
+            (RecordKey::Set, None, None, Some(set)) => Body::Set(Arc::new(set.try_into()?)),
+            _ => return Err(Malformed("kind")),
+        };
+        Ok(Record { key, stamp, body })
+    }
+}
+
+impl From<&Versioned> for WireSecret {
+    fn from(versioned: &Versioned) -> Self {
+        let Metadata { description, labels, format, data_type, created_at, source } =
+            versioned.secret.metadata.clone();
+        Self {
+            revision: versioned.revision.0.to_bytes().into(),
+            version: versioned.version,
+            written_at_ms: versioned.written_at_ms,
+            data: versioned.secret.iter().map(|(k, v)| (k.to_owned(), v.0.clone())).collect(),
+            labels,
+            description,
+            format,
+            data_type,
+            created_at,
+            source,
+            history: versioned.history.iter().map(Self::from).collect(),
+        }
+    }
+}
+
+impl TryFrom<WireSecret> for Versioned {
+    type Error = DecodeError;
+
+    /// The limits on new secrets are not applied: what was once stored must always open.
+    fn try_from(wire: WireSecret) -> Result<Self, DecodeError> {
+        if wire.history.iter().any(|earlier| !earlier.history.is_empty()) {
+            return Err(Malformed("history"));
+        }
+        let WireSecret { description, labels, format, data_type, created_at, source, .. } = wire;
+        Ok(Self {
+            secret: Secret {
+                data: wire.data.into_iter().map(|(key, value)| (key, SecretValue(value))).collect(),
+                metadata: Metadata { description, labels, format, data_type, created_at, source },
+            },
+            revision: Revision(Stamp::from_bytes(&wire.revision).ok_or(Malformed("revision"))?),
+            version: wire.version,
+            written_at_ms: wire.written_at_ms,
+            history: wire.history.into_iter().map(Self::try_from).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl From<&SetConfig> for WireSet {
+    fn from(config: &SetConfig) -> Self {
+        Self {
+            id: config.id.as_bytes().into(),
+            voters: Some((&config.voters).into()),
+            checksum_key: config.checksum_key.0.clone(),
+            previous: config.previous.as_ref().map(WireGroup::from),
+            joining: config.joining.map(|id| id.as_bytes().into()),
+            lost: encode_ids(&config.lost),
+            history: config.history,
+        }
+    }
+}
+
+impl TryFrom<WireSet> for SetConfig {
+    type Error = DecodeError;
+
+    fn try_from(wire: WireSet) -> Result<Self, DecodeError> {
+        Ok(Self {
+            id: wire.id.as_slice().try_into().map_err(|_| Malformed("set id"))?,
+            voters: wire.voters.ok_or(Malformed("member list"))?.try_into()?,
+            previous: wire.previous.map(Group::try_from).transpose()?,
+            joining: decode_ids(wire.joining.as_slice())?.pop_first(),
+            lost: decode_ids(&wire.lost)?,
+            history: wire.history,
+            checksum_key: SecretValue(wire.checksum_key),
+        })
+    }
+}
+
+impl From<&Group> for WireGroup {
+    fn from(group: &Group) -> Self {
+        let policy = match group.policy {
+            Policy::Majority => 0,
+            Policy::Any => 1,
+        };
+        Self { members: encode_ids(&group.members), policy }
+    }
+}
+
+impl TryFrom<WireGroup> for Group {
+    type Error = DecodeError;
+
+    fn try_from(wire: WireGroup) -> Result<Self, DecodeError> {
+        let policy = match wire.policy {
+            0 => Policy::Majority,
+            1 => Policy::Any,
+            _ => return Err(Malformed("policy")),
+        };
+        if wire.members.is_empty() {
+            return Err(Malformed("member list"));
+        }
+        Ok(Self { members: decode_ids(&wire.members)?, policy })
+    }
+}
+
+fn encode_ids(ids: &BTreeSet<DeviceId>) -> Vec<Vec<u8>> {
+    ids.iter().map(|id| id.as_bytes().into()).collect()
+}
+
+fn decode_ids(ids: &[Vec<u8>]) -> Result<BTreeSet<DeviceId>, DecodeError> {
+    ids.iter().map(|id| id.as_slice().try_into().map_err(|_| Malformed("device id"))).collect()
+}

@@ -1,0 +1,194 @@
+//! The unit that devices store and the mirror copies.
+
+pub(crate) mod codec;
+pub(crate) mod set;
+pub(crate) mod stamp;
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration, time::SystemTime};
+
+use crate::{Revision, Secret, SecretPath, SetConfig, Stamp, limits::RECORD_BYTES};
+
+/// A secret, a tombstone or the set's configuration, with its stamp. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Record {
+    key: RecordKey,
+    stamp: Stamp,
+    body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Body {
+    Set(Arc<SetConfig>),
+    Secret(Arc<Versioned>),
+    Tombstone { version: u64, deleted_at_ms: u64 },
+}
+
+/// What a record is stored under. A device holds at most one record for each key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum RecordKey {
+    /// The set's configuration.
+    Set,
+    /// A secret or its tombstone.
+    Path(SecretPath),
+}
+
+/// A secret, with what the store knows of the write that made it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Versioned {
+    /// The keys, values and metadata.
+    pub secret: Secret,
+    /// Names this content.
+    pub revision: Revision,
+    /// Counts the writes to the path, from 1.
+    pub version: u64,
+    /// The Unix time of the write, in milliseconds.
+    pub written_at_ms: u64,
+    /// Earlier contents of the path, newest first. They have no history of their own.
+    pub history: Vec<Versioned>,
+}
+
+impl Record {
+    /// New content for a path. Its revision comes from the stamp.
+    pub fn new_secret(
+        path: SecretPath,
+        stamp: Stamp,
+        secret: Secret,
+        version: u64,
+        written_at_ms: u64,
+    ) -> Self {
+        let revision = stamp.into();
+        let versioned = Versioned { secret, revision, version, written_at_ms, history: Vec::new() };
+        Self { key: RecordKey::Path(path), stamp, body: Body::Secret(Arc::new(versioned)) }
+    }
+
+    /// The same secret, with `earlier` and its history as its own: at most `keep` revisions, and
+    /// no more than fit a record.
+    pub fn with_history(&self, earlier: &Versioned, keep: usize) -> Self {
+        let Some(current) = self.secret() else { return self.clone() };
+        let mut bytes = current.secret.encoded_bound();
+        let history = std::iter::once(earlier).chain(&earlier.history).take(keep);
+        let history = history.take_while(|old| {
+            bytes += old.secret.encoded_bound();
+            bytes <= RECORD_BYTES
+        });
+        let history = history.map(|old| old.replacing_history(Vec::new())).collect();
+        Self { body: Body::Secret(Arc::new(current.replacing_history(history))), ..self.clone() }
+    }
+
+    /// Says that a path was deleted. It keeps the path's last version, so that the count goes on.
+    pub fn new_tombstone(path: SecretPath, stamp: Stamp, version: u64, deleted_at_ms: u64) -> Self {
+        Self { key: RecordKey::Path(path), stamp, body: Body::Tombstone { version, deleted_at_ms } }
+    }
+
+    /// The set's configuration.
+    pub fn new_set(stamp: Stamp, config: SetConfig) -> Self {
+        Self { key: RecordKey::Set, stamp, body: Body::Set(Arc::new(config)) }
+    }
+
+    /// The same content and revision under another stamp.
+    pub fn restamped(&self, stamp: Stamp) -> Self {
+        Self { stamp, ..self.clone() }
+    }
+
+    /// What the record is stored under.
+    pub fn key(&self) -> &RecordKey {
+        &self.key
+    }
+
+    /// Its place among the copies.
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+
+    /// The secret, if the record is one.
+    pub fn secret(&self) -> Option<&Arc<Versioned>> {
+        match &self.body {
+            Body::Secret(versioned) => Some(versioned),
+            _ => None,
+        }
+    }
+
+    /// The set's configuration, if the record is that.
+    pub fn set(&self) -> Option<&Arc<SetConfig>> {
+        match &self.body {
+            Body::Set(config) => Some(config),
+            _ => None,
+        }
+    }
+
+    /// The Unix time of the deletion in milliseconds, if the record is a tombstone.
+    pub fn deleted_at_ms(&self) -> Option<u64> {
+        match self.body {
+            Body::Tombstone { deleted_at_ms, .. } => Some(deleted_at_ms),
+            _ => None,
+        }
+    }
+
+    /// The count of writes to the path; 0 for the set's record.
+    pub fn version(&self) -> u64 {
+        match &self.body {
+            Body::Set(_) => 0,
+            Body::Secret(versioned) => versioned.version,
+            Body::Tombstone { version, .. } => *version,
+        }
+    }
+}
+
+impl Versioned {
+    /// The label that shows [`Versioned::version`].
+    pub const VERSION_LABEL: &str = "sync.version";
+
+    fn replacing_history(&self, history: Vec<Self>) -> Self {
+        Self { secret: self.secret.clone(), history, ..*self }
+    }
+
+    /// The time of the write.
+    pub fn written_at(&self) -> SystemTime {
+        let since = Duration::from_millis(self.written_at_ms);
+        SystemTime::UNIX_EPOCH.checked_add(since).unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// The user's labels, and [`Versioned::VERSION_LABEL`].
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let mut labels = self.secret.metadata.labels.clone();
+        labels.insert(Self::VERSION_LABEL.into(), self.version.to_string());
+        labels
+    }
+}
+
+impl RecordKey {
+    /// The path, unless this is the set's key.
+    pub fn path(&self) -> Option<&SecretPath> {
+        match self {
+            Self::Set => None,
+            Self::Path(path) => Some(path),
+        }
+    }
+
+    /// The key as it is hashed and sent: the path, or nothing for the set, as no path is empty.
+    pub fn as_str(&self) -> &str {
+        self.path().map_or("", SecretPath::as_str)
+    }
+
+    /// The inverse of [`RecordKey::as_str`].
+    pub fn parse(text: &str) -> Result<Self, crate::InvalidPath> {
+        match text {
+            "" => Ok(Self::Set),
+            _ => text.parse().map(Self::Path),
+        }
+    }
+}
+
+impl From<SecretPath> for RecordKey {
+    fn from(path: SecretPath) -> Self {
+        Self::Path(path)
+    }
+}
+
+impl fmt::Display for RecordKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.path().map_or("the set's record", SecretPath::as_str))
+    }
+}

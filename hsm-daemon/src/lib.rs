@@ -1,0 +1,17 @@
+//! What the hsm-secrets binaries have in common: logs, probes, signals and small private files.
+//!
+//! It serves those binaries alone. Other programs have their own ways to do each of these.
+
+mod credential;
+mod files;
+mod logging;
+mod pins;
+mod probes;
+mod run;
+
+pub use credential::read_credential;
+pub use files::{DirectoryLock, FileError, create_private_dir, write_private};
+pub use logging::LogArgs;
+pub use pins::PinFiles;
+pub use probes::{Probe, probe_routes, serve_probes};
+pub use run::{ListenError, Stop, listen, run};

@@ -1,0 +1,68 @@
+//! The life of a process.
+
+use std::{fmt::Display, io, net::SocketAddr, process::ExitCode, time::Duration};
+
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::LogArgs;
+
+/// How long work in progress may take to end. The kubelet allows 30 seconds.
+const DRAIN: Duration = Duration::from_secs(20);
+
+/// Cancelled when the process is asked to stop.
+pub type Stop = CancellationToken;
+
+/// An address can't be listened on.
+#[derive(Debug, thiserror::Error)]
+#[error("can't listen on {address}: {cause}; choose another address with {flag}")]
+pub struct ListenError {
+    address: SocketAddr,
+    cause: io::Error,
+    flag: &'static str,
+}
+
+/// Listens on the address that this flag gave.
+pub async fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, ListenError> {
+    TcpListener::bind(address).await.map_err(|cause| ListenError { address, cause, flag })
+}
+
+/// Sets up logging and runs `main`. SIGTERM or SIGINT asks it to stop, and a second ends it.
+pub fn run<E: Display>(log: &LogArgs, main: impl AsyncFnOnce(Stop) -> Result<(), E>) -> ExitCode {
+    log.install();
+    let outcome = tokio::runtime::Runtime::new().map(|runtime| {
+        let outcome = runtime.block_on(supervise(main));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome.flatten().unwrap_or_else(|error| Err(error.to_string())) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn supervise<E: Display>(
+    main: impl AsyncFnOnce(Stop) -> Result<(), E>,
+) -> io::Result<Result<(), String>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signalled =
+        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let stop = Stop::new();
+    let impatience = async {
+        signalled().await;
+        tracing::info!("stopping");
+        stop.cancel();
+        drop(tokio::time::timeout(DRAIN, signalled()).await);
+    };
+    Ok(tokio::select! {
+        result = main(stop.clone()) => result.map_err(|error| format!("{error:#}")),
+        () = impatience => Err("stopped before the work in progress had ended".into()),
+    })
+}

@@ -1,0 +1,50 @@
+//! The definitions of our resources.
+
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON,
+};
+use kube::{
+    Api, Client, CustomResourceExt, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::wait::{await_condition, conditions::is_crd_established},
+};
+
+use crate::{Error, FIELD_MANAGER, HSMSecret};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The definition of each resource that the controllers need.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    let mut crd = HSMSecret::crd();
+    // A manifest may leave out `spec`. It then gets an empty one, which the defaults fill.
+    let schemas = crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for schema in schemas {
+        schema.required = None;
+        if let Some(spec) = schema.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
+            spec.default = Some(JSON(serde_json::json!({})));
+        }
+    }
+    vec![crd]
+}
+
+/// Applies the [`crds`], and waits until they are served. Unchanged ones are not written.
+pub async fn install_crds(client: &Client) -> Result<(), Error> {
+    let api = Api::<CustomResourceDefinition>::all(client.clone());
+    for crd in crds() {
+        let name = crd.name_any();
+        let applied =
+            api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(crd)).await;
+        applied.map_err(|error| Error::Install(name.clone(), error.into()))?;
+        let established = await_condition(api.clone(), &name, is_crd_established());
+        if !matches!(tokio::time::timeout(PATIENCE, established).await, Ok(Ok(_))) {
+            return Err(Error::NotEstablished(name));
+        }
+    }
+    Ok(())
+}

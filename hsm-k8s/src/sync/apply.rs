@@ -1,0 +1,191 @@
+//! Observing one resource, and carrying out its plan.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use hsm_core::SecretPath;
+use hsm_store::Found;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+    runtime::{controller::Action, reflector::ObjectRef},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Context, desired,
+    plan::{Plan, Write, check_spec, is_owned_by, plan},
+    status::{Finding, SyncStatus},
+};
+use crate::{FIELD_MANAGER, HSMSecret};
+
+/// The Go operator's finalizer, which nobody else would remove.
+const GO_FINALIZER: &str = "hsmsecret.hsm.j5t.io/finalizer";
+
+const LONGEST_RETRY_SECONDS: u64 = 30;
+
+/// A call to Kubernetes has failed. Its own words are dropped, as they may quote a value.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Refusal(String);
+
+impl From<kube::Error> for Refusal {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            return Self("the API server does not answer".into());
+        };
+        let causes = status.details.iter().flat_map(|details| &details.causes);
+        let causes: String =
+            causes.map(|cause| format!(", {} at {}", cause.reason, cause.field)).collect();
+        Self(format!("{} {}{causes}", status.code, status.reason))
+    }
+}
+
+fn is_overtaken(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 409 || status.code == 404)
+}
+
+fn retry(resource: &HSMSecret) -> Action {
+    let seconds = u64::try_from(resource.spec.sync_interval).ok().filter(|seconds| *seconds > 0);
+    Action::requeue(Duration::from_secs(seconds.unwrap_or(u64::MAX).min(LONGEST_RETRY_SECONDS)))
+}
+
+pub(super) fn after_failure(resource: Arc<HSMSecret>, error: &Refusal, _: Arc<Context>) -> Action {
+    tracing::warn!(name = resource.name_any(), namespace = resource.namespace(), %error, "an HSMSecret can't be updated");
+    retry(&resource)
+}
+
+pub(super) async fn reconcile(
+    resource: Arc<HSMSecret>,
+    context: Arc<Context>,
+) -> Result<Action, Refusal> {
+    let namespace = resource.namespace().unwrap_or_default();
+    if !context.options.selects(&resource) {
+        return Ok(Action::await_change());
+    }
+    let resources = Api::<HSMSecret>::namespaced(context.client.clone(), &namespace);
+    if resource.finalizers().iter().any(|name| name == GO_FINALIZER) {
+        let others: Vec<_> =
+            resource.finalizers().iter().filter(|name| *name != GO_FINALIZER).collect();
+        let patch = json!({ "metadata": { "resourceVersion": resource.resource_version(), "finalizers": others } });
+        unless_overtaken(
+            resources.patch(&resource.name_any(), &merging(), &Patch::Merge(patch)).await,
+        )?;
+        return Ok(retry(&resource));
+    }
+    if resource.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+
+    context.readers().entry(resource.name_any()).or_default().insert(namespace.clone());
+    let cached =
+        context.secrets.get(&ObjectRef::new(&desired::secret_name(&resource)).within(&namespace));
+    let (finding, secret) = match check_spec(&resource) {
+        Err(finding) => (finding, cached),
+        Ok(path) => match context.store.get(&path).await {
+            Ok(found) => deliver(&context, &resource, &path, &found, cached).await,
+            Err(_) if resource.status.is_some() && context.is_starting() => {
+                return Ok(retry(&resource));
+            }
+            Err(error) => {
+                let message =
+                    format!("the devices can't tell, so the Secret is left as it is: {error}");
+                (Finding::new(SyncStatus::Error, message), cached)
+            }
+        },
+    };
+
+    let next = if finding.status == SyncStatus::InSync {
+        Action::await_change()
+    } else {
+        retry(&resource)
+    };
+    let secret = secret.filter(|secret| is_owned_by(secret, &resource));
+    let status = finding.into_status(&resource, secret.as_deref(), jiff::Timestamp::now());
+    if resource.status.as_ref() != Some(&status) {
+        let patch = json!({ "metadata": { "resourceVersion": resource.resource_version() }, "status": status });
+        unless_overtaken(
+            resources.patch_status(&resource.name_any(), &merging(), &Patch::Merge(patch)).await,
+        )?;
+    }
+    Ok(next)
+}
+
+/// A resource that has changed or gone since it was cached brings an event of its own.
+fn unless_overtaken(result: kube::Result<HSMSecret>) -> Result<(), Refusal> {
+    match result {
+        Err(error) if !is_overtaken(&error) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn merging() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+/// Plans from the cache. Each write names the version that it was planned for, so a cache that is
+/// behind, or a Secret that is not ours, gives a conflict; then it plans again from the real one.
+async fn deliver(
+    context: &Context,
+    resource: &HSMSecret,
+    path: &SecretPath,
+    found: &Found,
+    mut existing: Option<Arc<Secret>>,
+) -> (Finding, Option<Arc<Secret>>) {
+    context.has_read.store(true, Ordering::Relaxed);
+    let secrets = Api::<Secret>::namespaced(
+        context.client.clone(),
+        &resource.namespace().unwrap_or_default(),
+    );
+    let name = desired::secret_name(resource);
+    let mut attempts_left = 3;
+    loop {
+        let Plan { write, finding } = plan(resource, path, found, existing.as_deref());
+        let Some(write) = write else { return (finding, existing) };
+        attempts_left -= 1;
+        let error = match send(&secrets, write).await {
+            Ok(written) => {
+                tracing::info!(name, namespace = resource.namespace(), "a Secret is written");
+                return (finding, Some(written.into()));
+            }
+            Err(error) if is_overtaken(&error) && attempts_left > 0 => {
+                match secrets.get_opt(&name).await {
+                    Ok(live) => {
+                        existing = live.map(Arc::new);
+                        continue;
+                    }
+                    Err(error) => error,
+                }
+            }
+            Err(error) => error,
+        };
+        let message =
+            format!("Kubernetes did not take the Secret {name}: {}", Refusal::from(error));
+        return (
+            Finding {
+                hsm_checksum: finding.hsm_checksum,
+                ..Finding::new(SyncStatus::Error, message)
+            },
+            existing,
+        );
+    }
+}
+
+async fn send(secrets: &Api<Secret>, Write { mut secret, remove }: Write) -> kube::Result<Secret> {
+    let name = secret.name_any();
+    if remove.is_empty() {
+        return secrets
+            .patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(secret))
+            .await;
+    }
+    // A merge would replace the whole list, and ours is in it already.
+    secret.metadata.owner_references = None;
+    let mut patch = json!(secret);
+    for (section, name) in remove {
+        section.path().iter().fold(&mut patch, |node, step| &mut node[step])[name] = Value::Null;
+    }
+    secrets.patch(&name, &merging(), &Patch::Merge(patch)).await
+}

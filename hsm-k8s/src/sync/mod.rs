@@ -1,0 +1,218 @@
+//! The controller that delivers secrets.
+
+mod apply;
+mod desired;
+mod fields;
+mod plan;
+mod status;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream, stream::BoxStream};
+use hsm_store::{Event, Store};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
+use kube::{
+    Api, Client, Resource,
+    api::ListParams,
+    runtime::{
+        Controller, WatchStreamExt, controller,
+        reflector::{self, ObjectRef},
+        watcher,
+    },
+};
+
+use crate::{DEFAULT_OPERATOR_NAME, Error, HSMSecret};
+
+const RECONCILES_AT_ONCE: u16 = 16;
+
+/// After a restart of everything, the agents get this long before the statuses blame them.
+const STARTUP_GRACE: Duration = Duration::from_secs(30);
+
+/// Which resources a [`SecretSync`] handles.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SyncOptions {
+    /// What a `parentRef` must name.
+    pub operator_name: String,
+    /// The namespace that a `parentRef` must name, if it names one. `None` accepts any.
+    pub operator_namespace: Option<String>,
+    /// The namespace to sync in; `None` for all. Whoever may create an `HSMSecret` there can have
+    /// any secret.
+    pub namespace: Option<String>,
+}
+
+/// Keeps a Secret in step with the store for each [`HSMSecret`].
+#[must_use]
+pub struct SecretSync {
+    context: Arc<Context>,
+    secret_events: BoxStream<'static, watcher::Event<Secret>>,
+}
+
+struct Context {
+    client: Client,
+    store: Store,
+    options: SyncOptions,
+    /// Only the Secrets with our label.
+    secrets: reflector::Store<Secret>,
+    /// For each path, the namespaces in which a resource has asked for it.
+    readers: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    started: Instant,
+    has_read: AtomicBool,
+}
+
+impl SyncOptions {
+    /// The operator in this namespace, syncing there alone.
+    pub fn in_namespace(namespace: impl Into<String>) -> Self {
+        let namespace = Some(namespace.into());
+        let operator_name = DEFAULT_OPERATOR_NAME.into();
+        Self { operator_name, operator_namespace: namespace.clone(), namespace }
+    }
+
+    fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+        client: &Client,
+    ) -> Api<K> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced(client.clone(), namespace),
+            None => Api::all(client.clone()),
+        }
+    }
+
+    fn selects(&self, resource: &HSMSecret) -> bool {
+        resource.spec.parent_ref.as_ref().is_none_or(|parent| {
+            let ours = self.operator_namespace.as_ref();
+            parent.name == self.operator_name
+                && (parent.namespace.is_empty()
+                    || ours.is_none_or(|ours| *ours == parent.namespace))
+        })
+    }
+}
+
+impl SecretSync {
+    /// Checks that the cluster can be read, and loads the Secrets that are ours. Writes nothing.
+    pub async fn start(client: Client, store: Store, options: SyncOptions) -> Result<Self, Error> {
+        let ours = format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1);
+        let one = ListParams::default().labels(&ours).limit(1);
+        let listed = options.api::<HSMSecret>(&client).list_metadata(&one).await;
+        listed.map_err(|error| Error::List("HSMSecrets", error.into()))?;
+        let listed = options.api::<Secret>(&client).list_metadata(&one).await;
+        listed.map_err(|error| Error::List("Secrets", error.into()))?;
+
+        let (secrets, writer) = reflector::store();
+        let events =
+            watcher(options.api::<Secret>(&client), watcher::Config::default().labels(&ours));
+        let mut secret_events = events
+            .default_backoff()
+            .reflect(writer)
+            .filter_map(async |event| {
+                event
+                    .inspect_err(|error| tracing::warn!(%error, "the watch of Secrets has failed"))
+                    .ok()
+            })
+            .boxed();
+        while !matches!(secret_events.next().await, Some(watcher::Event::InitDone) | None) {}
+        let (readers, started) = (Mutex::default(), Instant::now());
+        let context = Arc::new(Context {
+            client,
+            store,
+            options,
+            secrets,
+            readers,
+            started,
+            has_read: false.into(),
+        });
+        Ok(Self { context, secret_events })
+    }
+
+    /// Syncs until `stop` is ready and the work in progress has ended.
+    pub async fn run(self, stop: impl Future<Output = ()> + Send + Sync + 'static) {
+        let Self { context, secret_events } = self;
+        let controller =
+            Controller::new(context.options.api(&context.client), watcher::Config::default());
+        let (resources, index) = (controller.store(), context.clone());
+        let causes = stream::select(
+            secret_events.map(Cause::of_secret),
+            context.store.watch("").map(Cause::of_store),
+        );
+        controller
+            .reconcile_on(
+                causes.flat_map(move |cause| stream::iter(index.affected(cause, &resources))),
+            )
+            .with_config(controller::Config::default().concurrency(RECONCILES_AT_ONCE))
+            .graceful_shutdown_on(stop)
+            .run(apply::reconcile, apply::after_failure, context)
+            .for_each(async |result| {
+                if let Err(controller::Error::QueueError(error)) = result {
+                    tracing::warn!(%error, "the watch of HSMSecrets has failed");
+                }
+            })
+            .await;
+    }
+}
+
+/// Why resources need another look.
+enum Cause {
+    Path(String),
+    Owner(Option<ObjectRef<HSMSecret>>),
+    Anything,
+}
+
+impl Cause {
+    fn of_store(event: Event) -> Self {
+        match event {
+            Event::Written(path) | Event::Deleted(path) => Self::Path(path.to_string()),
+            _ => Self::Anything,
+        }
+    }
+
+    fn of_secret(event: watcher::Event<Secret>) -> Self {
+        match event {
+            watcher::Event::Apply(secret) | watcher::Event::Delete(secret) => {
+                let namespace = secret.metadata.namespace.as_deref();
+                let mut owners = secret.metadata.owner_references.iter().flatten();
+                Self::Owner(
+                    owners.find_map(|owner| ObjectRef::from_owner_ref(namespace, owner, ())),
+                )
+            }
+            watcher::Event::Init | watcher::Event::InitApply(_) => Self::Owner(None),
+            // A new list does not say what was deleted since the last one.
+            watcher::Event::InitDone => Self::Anything,
+        }
+    }
+}
+
+impl Context {
+    fn is_starting(&self) -> bool {
+        !self.has_read.load(Ordering::Relaxed) && self.started.elapsed() < STARTUP_GRACE
+    }
+
+    fn readers(&self) -> MutexGuard<'_, BTreeMap<String, BTreeSet<String>>> {
+        self.readers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn affected(
+        &self,
+        cause: Cause,
+        resources: &reflector::Store<HSMSecret>,
+    ) -> Vec<ObjectRef<HSMSecret>> {
+        match cause {
+            Cause::Owner(owner) => Vec::from_iter(owner),
+            // Each resource that still exists enters itself again, before it reads the store.
+            Cause::Path(path) => {
+                let namespaces = self.readers().remove(&path).unwrap_or_default();
+                namespaces.iter().map(|namespace| ObjectRef::new(&path).within(namespace)).collect()
+            }
+            Cause::Anything => {
+                self.readers().clear();
+                resources.state().iter().map(|resource| ObjectRef::from_obj(&**resource)).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What a resource's status says.
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{ObjectReference, Secret},
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
+use kube::ResourceExt;
+
+use crate::{HSMSecret, HSMSecretStatus};
+
+const READY: &str = "Ready";
+
+/// The names are those of `status.syncStatus`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SyncStatus {
+    InSync,
+    OutOfSync,
+    Pending,
+    Error,
+}
+
+/// What a look at a resource has found. What it has not found out stays in the status as it was.
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub(super) status: SyncStatus,
+    /// The same for the same trouble, or each look would write the status.
+    pub(super) message: String,
+    pub(super) hsm_checksum: Option<Option<String>>,
+    /// If the Secret holds what was read: the checksum, and the value for `syncedFor`.
+    pub(super) delivered: Option<(String, Option<String>)>,
+}
+
+impl Finding {
+    pub(super) fn new(status: SyncStatus, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), hsm_checksum: None, delivered: None }
+    }
+
+    /// The next status. `secret` is the Secret that the resource owns.
+    pub(super) fn into_status(
+        self,
+        resource: &HSMSecret,
+        secret: Option<&Secret>,
+        now: Timestamp,
+    ) -> HSMSecretStatus {
+        let before = resource.status.clone().unwrap_or_default();
+        let mut status = before.clone();
+        let in_sync = self.status == SyncStatus::InSync;
+        let name = format!("{:?}", self.status);
+        status.sync_status = Some(name.clone());
+        status.last_error = (!in_sync).then(|| self.message.clone());
+        status.hsm_checksum = self.hsm_checksum.unwrap_or(status.hsm_checksum);
+        status.secret_ref = secret.map(reference);
+        match self.delivered {
+            Some((checksum, request)) => {
+                (status.secret_checksum, status.synced_for) = (Some(checksum), request)
+            }
+            None if secret.is_none() => status.secret_checksum = None,
+            None => {}
+        }
+        let moved = (&status.secret_checksum, &status.secret_ref)
+            != (&before.secret_checksum, &before.secret_ref);
+        if moved && secret.is_some() || in_sync && status.sync_status != before.sync_status {
+            status.last_sync_time = Some(Time(now));
+        }
+
+        let truth = if in_sync { "True" } else { "False" };
+        let earlier = status.conditions.iter().position(|condition| condition.type_ == READY);
+        let unchanged = earlier.map(|at| &status.conditions[at]).filter(|it| it.status == truth);
+        let ready = Condition {
+            type_: READY.into(),
+            status: truth.into(),
+            reason: name,
+            message: self.message,
+            observed_generation: resource.metadata.generation,
+            last_transition_time: unchanged.map_or(Time(now), |it| it.last_transition_time.clone()),
+        };
+        match earlier {
+            Some(at) => status.conditions[at] = ready,
+            None => status.conditions.push(ready),
+        }
+        status
+    }
+}
+
+fn reference(secret: &Secret) -> ObjectReference {
+    ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("Secret".into()),
+        name: Some(secret.name_any()),
+        namespace: secret.namespace(),
+        uid: secret.uid(),
+        ..ObjectReference::default()
+    }
+}

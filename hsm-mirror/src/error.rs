@@ -1,0 +1,156 @@
+//! Why a request fails.
+
+use hsm_core::{DeviceError, DeviceId, InvalidSecret, Revision, SecretPath, SetId};
+
+use crate::{MAX_HISTORY, Standing};
+
+/// Why a request failed. After any but [`Error::OutcomeUnknown`], it has changed nothing.
+///
+/// Only [`Error::NotFound`] says that a secret is absent. No variant holds a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No device is in reach.
+    #[error("no device answers; check that the devices are plugged in and their agents run")]
+    NoDevices,
+    /// Too few members are in reach.
+    #[error(
+        "{present} of {members} devices can serve, and {needed} are needed; bring a device back, \
+         or remove it as lost if it is gone for good"
+    )]
+    #[non_exhaustive]
+    NoQuorum {
+        /// The members that can serve.
+        present: usize,
+        /// The members that must.
+        needed: usize,
+        /// All members.
+        members: usize,
+    },
+    /// No device in reach holds a set, and this one stands in the way of calling them all blank.
+    #[error(
+        "no device in reach holds a set, and device {device:?} {standing}; a new set is formed \
+         only when every device answers and is blank"
+    )]
+    #[non_exhaustive]
+    NotBlank {
+        /// The device's name.
+        device: String,
+        /// What it is instead.
+        standing: Standing,
+    },
+    /// The installation's set is on no device in reach.
+    #[error(
+        "no device in reach belongs to this installation's set {0}; plug its devices in, or \
+         remove the pinned id to serve another set"
+    )]
+    SetMissing(SetId),
+    /// The devices in reach belong to different sets.
+    #[error("the devices belong to different sets, which are never merged; unplug all but one set")]
+    SeveralSets,
+    /// Too many copies of a path are corrupt to tell what it holds.
+    #[error(
+        "too many copies of {0} are unreadable to tell what it holds; bring a device back, or \
+         read it as stale and then write or delete it"
+    )]
+    Unreadable(SecretPath),
+    /// Too many devices hold corrupt records whose paths are unknown.
+    #[error(
+        "too many devices hold unreadable records to tell which paths exist; bring a device \
+         back, or accept a stale list"
+    )]
+    Unlistable,
+    /// A write reached too few devices. It may or may not take effect.
+    #[error("the write reached too few devices, and may or may not take effect; send it again")]
+    OutcomeUnknown,
+    /// Another owner has taken over the devices.
+    #[error("another operator is changing these devices; try again, and run only one")]
+    Fenced,
+    /// A member is too full for the write.
+    #[error(
+        "device {device:?} has {free} objects free, and the write needs {needed}, counting the \
+         reserve for rewrites; delete or shrink a secret"
+    )]
+    #[non_exhaustive]
+    NoRoom {
+        /// The device's name.
+        device: String,
+        /// Objects that the write needs.
+        needed: u64,
+        /// Objects that are free.
+        free: u64,
+    },
+    /// A device that the request needs did not take a change.
+    #[error("device {device:?} took no change: {cause}")]
+    #[non_exhaustive]
+    Device {
+        /// The device's name.
+        device: String,
+        /// What it answered.
+        cause: DeviceError,
+    },
+    /// The path holds no secret, and the edit needs one.
+    #[error("there is no secret at this path")]
+    NotFound,
+    /// The secret has no such key.
+    #[error("the secret has no key {0:?}")]
+    KeyNotFound(String),
+    /// The path's history has no such revision.
+    #[error("the path's history has no such revision; list the history to see what is kept")]
+    RevisionNotFound,
+    /// The write's condition does not hold.
+    #[error("{}", match .current {
+        Some(revision) => format!("the path holds revision {revision}; read it again and retry"),
+        None => "the path holds no secret, so the condition is not met".to_owned(),
+    })]
+    #[non_exhaustive]
+    ConditionFailed {
+        /// What the path holds.
+        current: Option<Revision>,
+    },
+    /// The edit would give a secret that can't be stored.
+    #[error(transparent)]
+    Invalid(#[from] InvalidSecret),
+    /// The set can't be changed in this way.
+    #[error(transparent)]
+    Set(#[from] SetRefusal),
+    /// The request was given up before any change of its own was sent.
+    #[error("the devices did not answer in time, and nothing was changed; try again")]
+    Timeout,
+}
+
+/// Why the set can't be changed as asked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetRefusal {
+    /// There is no set yet.
+    #[error("there is no set yet; write a first secret, which forms one from all devices")]
+    Unformed,
+    /// Another change is under way.
+    #[error("another change of the set is under way; wait until the status shows it finished")]
+    Changing,
+    /// No device has this name.
+    #[error("no device is named {0:?}; the status lists the names and ids")]
+    UnknownDevice(String),
+    /// The device is in no state to join.
+    #[error("device {device:?} {standing}, so it can't join; only a blank or removed device can")]
+    #[non_exhaustive]
+    CannotJoin {
+        /// The device's name.
+        device: String,
+        /// What it is.
+        standing: Standing,
+    },
+    /// The device is not in the set.
+    #[error("device {0} is not in the set; the status lists the members")]
+    NotAMember(DeviceId),
+    /// No member would remain.
+    #[error("the set would have no member left; add another device first")]
+    LastMember,
+    /// The device is not lost.
+    #[error("device {0} answers, so it is not lost; remove it the usual way")]
+    NotLost(DeviceId),
+    /// The history is past [`MAX_HISTORY`].
+    #[error("a history of {0} revisions is past the limit of {MAX_HISTORY}")]
+    HistoryTooLong(u32),
+}

@@ -1,0 +1,28 @@
+//! The replication protocol of hsm-secrets, as a pure state machine.
+//!
+//! [`Mirror`] makes every decision, and has no I/O, clock, randomness or runtime. Requests,
+//! heartbeats and the answers of devices go in; [`Action`]s come out. The `hsm-store` crate runs it
+//! against real devices, and is what most programs want. [`decide`] is the rule at its centre.
+
+mod action;
+mod edit;
+mod error;
+mod link;
+mod mirror;
+mod report;
+mod request;
+mod verdict;
+mod view;
+
+#[cfg(test)]
+mod proof;
+
+pub use action::{Action, Call, Change, Event, LinkId};
+pub use edit::{Condition, Edit, Patch};
+pub use error::{Error, SetRefusal};
+pub use mirror::{Mirror, Seed};
+pub use report::{CopyState, DeviceReport, Report, Standing};
+pub use request::{
+    Found, Listing, MAX_HISTORY, Reply, Request, RequestId, SetChange, Staleness, Written,
+};
+pub use verdict::{Verdict, Vote, decide};

@@ -1,0 +1,284 @@
+//! The conversation with one device.
+//!
+//! At most one poll and one change are in flight. Everything is counted for each link alone, so
+//! that the order in which different devices answer leaves no trace in the state.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use hsm_core::{Capacity, DeviceError, DeviceId, Entry, Epoch, Fence, Inventory, RecordKey, Stamp};
+
+use crate::{Call, Change, Standing, view::View};
+
+/// A slower device is skipped past this many changes, and caught up later.
+const QUEUE_LIMIT: usize = 64;
+
+/// The most heartbeats between attempts on a device whose changes keep failing.
+const LONGEST_REST: u32 = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Link {
+    pub(crate) name: String,
+    /// Kept while the device is away.
+    pub(crate) view: Option<View>,
+    pub(crate) standing: Standing,
+    /// Whether an earlier link leads to the very same device.
+    pub(crate) alias: bool,
+    /// How the last poll ended, if one has.
+    pub(crate) contact: Option<Result<(), DeviceError>>,
+    polls_sent: u64,
+    polls_ended: u64,
+    wants_poll: bool,
+
+    pub(crate) fetching: BTreeMap<RecordKey, Stamp>,
+    /// Copies that did not read as listed. They are not fetched again before the next heartbeat.
+    pub(crate) misread: BTreeMap<RecordKey, Stamp>,
+
+    promise: Promise,
+    queue: VecDeque<Change>,
+    in_flight: Option<Change>,
+    pending: BTreeMap<RecordKey, Pending>,
+    changes_sent: u64,
+    failures: u64,
+    pub(crate) last_failure: Option<DeviceError>,
+    rest: u32,
+    next_rest: u32,
+}
+
+/// A promise is also a barrier: no change sent before it can land after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Promise {
+    None,
+    Asked,
+    Given { polls_sent: u64 },
+}
+
+/// A key that was changed, or will be, and that no poll has shown since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Pending {
+    bytes: u64,
+    /// The polls that had been sent when its last change ended.
+    ended: Option<u64>,
+}
+
+/// Where a link stood when a request arrived.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Mark {
+    polls_sent: u64,
+    failures: u64,
+}
+
+impl Link {
+    pub(crate) fn new(name: String) -> Self {
+        Self {
+            name,
+            view: None,
+            standing: Standing::Unknown,
+            alias: false,
+            contact: None,
+            polls_sent: 0,
+            polls_ended: 0,
+            wants_poll: true,
+            fetching: BTreeMap::new(),
+            misread: BTreeMap::new(),
+            promise: Promise::None,
+            queue: VecDeque::new(),
+            in_flight: None,
+            pending: BTreeMap::new(),
+            changes_sent: 0,
+            failures: 0,
+            last_failure: None,
+            rest: 0,
+            next_rest: 1,
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        matches!(self.contact, Some(Ok(())))
+    }
+
+    pub(crate) fn id(&self) -> Option<DeviceId> {
+        self.view.as_ref()?.id()
+    }
+
+    pub(crate) fn entry(&self, key: &RecordKey) -> Option<&Entry> {
+        self.view.as_ref()?.entries.get(key)
+    }
+
+    /// Whether the device is in reach, and is to hold the set's records.
+    pub(crate) fn takes_part(&self) -> bool {
+        self.is_up() && !self.alias && matches!(self.standing, Standing::Member | Standing::Joining)
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { polls_sent: self.polls_sent, failures: self.failures }
+    }
+
+    /// Whether a poll that was sent after the mark has ended.
+    pub(crate) fn was_tried_since(&self, mark: Mark) -> bool {
+        self.polls_ended > mark.polls_sent
+    }
+
+    pub(crate) fn has_failed_since(&self, mark: Mark) -> bool {
+        self.failures > mark.failures
+    }
+
+    /// Makes sure that a poll is sent after the mark.
+    pub(crate) fn poll_after(&mut self, mark: Mark) {
+        self.wants_poll |= self.polls_sent == mark.polls_sent;
+    }
+
+    pub(crate) fn is_polling(&self) -> bool {
+        self.polls_sent > self.polls_ended
+    }
+
+    pub(crate) fn poll_again(&mut self) {
+        self.wants_poll = true;
+    }
+
+    /// Polls, and says whether something that was put off may be tried again.
+    pub(crate) fn heartbeat(&mut self) -> bool {
+        self.wants_poll |= !self.is_polling();
+        let ended = self.rest == 1 || !self.misread.is_empty();
+        self.misread.clear();
+        self.rest = self.rest.saturating_sub(1);
+        ended
+    }
+
+    pub(crate) fn next_poll(&mut self) -> Option<Call> {
+        if !self.wants_poll || self.is_polling() {
+            return None;
+        }
+        self.wants_poll = false;
+        self.polls_sent += 1;
+        Some(Call::Poll(self.view.as_ref().map(|view| view.cursor)))
+    }
+
+    /// Takes the answer to the poll in flight, and gives the keys that deserve another look.
+    pub(crate) fn polled(&mut self, answer: Result<Inventory, DeviceError>) -> Vec<RecordKey> {
+        self.polls_ended = self.polls_sent;
+        let mut keys = Vec::new();
+        self.contact = Some(answer.and_then(|inventory| {
+            if !inventory.complete && self.view.is_none() {
+                self.wants_poll = true;
+                return Err(DeviceError::Unavailable("its inventory is being read again".into()));
+            }
+            // A device that is back gets no rest. One that reopened because a write failed does.
+            if inventory.complete && !matches!(self.last_failure, Some(DeviceError::Failed(_))) {
+                (self.rest, self.next_rest, self.last_failure) = (0, 1, None);
+            }
+            let (view, named) = View::updated(self.view.take(), inventory);
+            (self.view, keys) = (Some(view), named);
+            Ok(())
+        }));
+        let poll = self.polls_ended;
+        let shown = self.pending.extract_if(.., |_, it| it.ended.is_some_and(|sent| poll > sent));
+        keys.extend(shown.map(|(key, _)| key));
+        keys
+    }
+
+    /// Whether nobody but this owner can have changed the device since its view was taken.
+    pub(crate) fn is_owned(&self) -> bool {
+        matches!(self.promise, Promise::Given { polls_sent } if self.polls_ended > polls_sent)
+    }
+
+    /// Whether a promise has been asked for, so that changes may queue behind it.
+    pub(crate) fn is_promised(&self) -> bool {
+        self.promise != Promise::None
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        self.rest > 0
+    }
+
+    pub(crate) fn ask_for_promise(&mut self) {
+        if self.is_up() && !self.is_promised() && self.in_flight.is_none() {
+            self.promise = Promise::Asked;
+            self.queue.push_back(Change::Promise);
+        }
+    }
+
+    /// Forgets the promise, and gives back the changes that will now never be sent.
+    pub(crate) fn release(&mut self) -> VecDeque<Change> {
+        self.promise = Promise::None;
+        self.pending.clear();
+        std::mem::take(&mut self.queue)
+    }
+
+    pub(crate) fn is_pending(&self, key: &RecordKey) -> bool {
+        self.pending.contains_key(key)
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.queue.len() >= QUEUE_LIMIT
+    }
+
+    /// The room that will be left once the pending changes have landed.
+    pub(crate) fn room(&self) -> Option<Capacity> {
+        let mut room = self.view.as_ref()?.capacity?;
+        for (key, pending) in &self.pending {
+            let held = self.entry(key).map_or(0, |entry| room.objects_for(entry.bytes));
+            let objects = room.objects_for(pending.bytes);
+            room.free = room.free.saturating_sub(objects.saturating_sub(held));
+            room.largest = room.largest.max(objects);
+        }
+        Some(room)
+    }
+
+    /// Checks that a record of this encoded length fits.
+    pub(crate) fn admit(&self, key: &RecordKey, bytes: u64) -> Result<(), DeviceError> {
+        let held = self.entry(key).map(|entry| entry.bytes);
+        let replaced = self.pending.get(key).map(|pending| pending.bytes).or(held);
+        self.room().map_or(Ok(()), |room| room.admit(bytes, replaced))
+    }
+
+    /// Queues a store or a purge, in place of any queued change of the same key.
+    pub(crate) fn enqueue(&mut self, change: Change, bytes: u64) {
+        let Some(key) = change.key() else { return };
+        self.pending.insert(key.clone(), Pending { bytes, ended: None });
+        match self.queue.iter_mut().find(|queued| queued.key() == Some(key)) {
+            Some(queued) => *queued = change,
+            None => self.queue.push_back(change),
+        }
+    }
+
+    pub(crate) fn next_change(&mut self, epoch: Epoch) -> Option<Call> {
+        if self.in_flight.is_some() {
+            return None;
+        }
+        let session = self.view.as_ref()?.cursor.session;
+        let change = self.queue.pop_front()?;
+        self.changes_sent += 1;
+        self.in_flight = Some(change.clone());
+        Some(Call::Change(Fence { session, epoch, number: self.changes_sent }, change))
+    }
+
+    /// Takes the answer to the change in flight, and gives that change.
+    pub(crate) fn changed(&mut self, answer: &Result<(), DeviceError>) -> Option<Change> {
+        let change = self.in_flight.take()?;
+        self.wants_poll = true;
+        match (answer, change.key()) {
+            (Ok(()), None) if self.promise == Promise::Asked => {
+                self.promise = Promise::Given { polls_sent: self.polls_sent };
+            }
+            (Ok(()), Some(key)) => {
+                (self.next_rest, self.last_failure) = (1, None);
+                let last = self.queue.iter().all(|queued| queued.key() != Some(key));
+                if let Some(pending) = self.pending.get_mut(key).filter(|_| last) {
+                    pending.ended = Some(self.polls_sent);
+                }
+            }
+            (Ok(()), None) | (Err(DeviceError::Fenced(_)), _) => {}
+            (Err(error), _) => {
+                self.failures += 1;
+                self.last_failure = Some(error.clone());
+                self.rest = self.next_rest;
+                self.next_rest = LONGEST_REST.min(self.rest * 2);
+            }
+        }
+        Some(change)
+    }
+}

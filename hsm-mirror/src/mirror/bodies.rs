@@ -1,0 +1,105 @@
+//! The values themselves: fetched when first needed, and kept while a device holds them.
+
+use hsm_core::{DeviceError, Entry, Record, RecordKey, Stamp};
+
+use super::{Halt, Mirror};
+use crate::{Action, Call, LinkId, link::Link};
+
+impl Mirror {
+    /// Takes the answer to a [`Call::Fetch`].
+    pub fn fetched(
+        &mut self,
+        at: LinkId,
+        key: &RecordKey,
+        answer: Result<Option<Record>, DeviceError>,
+    ) {
+        let Some(link) = self.links.get_mut(at) else { return };
+        let Some(wanted) = link.fetching.remove(key) else { return };
+        match answer {
+            Ok(Some(record)) if record.stamp() == wanted && record.key() == key => {
+                self.remember(record);
+            }
+            _ => {
+                link.poll_again();
+                // If the view has moved on already, the device was right to give something else.
+                if link.entry(key).is_some_and(|entry| entry.stamp == wanted) {
+                    link.misread.insert(key.clone(), wanted);
+                }
+            }
+        }
+        self.repair.dirty.insert(key.clone());
+        self.stirred = true;
+    }
+
+    /// The entry of a copy, from any device that has listed it.
+    pub(super) fn entry_of(&self, key: &RecordKey, stamp: Stamp) -> Option<&Entry> {
+        self.links.iter().filter_map(|link| link.entry(key)).find(|entry| entry.stamp == stamp)
+    }
+
+    /// Whether a copy is a secret, and not a tombstone or an absence.
+    pub(super) fn is_secret(&self, key: &RecordKey, copy: Option<Stamp>) -> bool {
+        copy.and_then(|stamp| self.entry_of(key, stamp)).is_some_and(|entry| entry.inline.is_none())
+    }
+
+    /// The record of a copy. If it is not at hand, it is fetched.
+    pub(super) fn body_of(
+        &mut self,
+        key: &RecordKey,
+        copy: Option<Stamp>,
+    ) -> Result<Option<Record>, Halt> {
+        let Some(stamp) = copy else { return Ok(None) };
+        let kept = self.bodies.get(key).into_iter().flatten().find(|body| body.stamp() == stamp);
+        if let Some(record) = kept.or_else(|| self.entry_of(key, stamp)?.inline.as_ref()) {
+            return Ok(Some(record.clone()));
+        }
+        if self.is_fetching(key) {
+            return Err(Halt::Wait);
+        }
+        let serves = |link: &Link| {
+            link.takes_part()
+                && link.entry(key).is_some_and(|entry| entry.stamp == stamp)
+                && link.misread.get(key) != Some(&stamp)
+        };
+        // A device that still owes an answer may be hung.
+        let holders = self.links.iter_mut().enumerate().filter(|(_, link)| serves(link));
+        if let Some((at, link)) =
+            holders.min_by_key(|(_, link)| (link.is_polling(), link.fetching.len()))
+        {
+            link.fetching.insert(key.clone(), stamp);
+            self.actions.push_back(Action::Call(at, Call::Fetch(key.clone())));
+        }
+        Err(Halt::Wait)
+    }
+
+    pub(super) fn is_fetching(&self, key: &RecordKey) -> bool {
+        self.links.iter().any(|link| link.fetching.contains_key(key))
+    }
+
+    pub(super) fn remember(&mut self, record: Record) {
+        if record.secret().is_some() {
+            let kept = self.bodies.entry(record.key().clone()).or_default();
+            kept.reserve_exact(1);
+            kept.push(record);
+        }
+    }
+
+    /// Drops the values under a key that no device in reach holds, or is about to.
+    pub(super) fn prune_bodies(&mut self, key: &RecordKey) {
+        let in_flux = self.is_in_flux(key);
+        let Some(kept) = self.bodies.get_mut(key) else { return };
+        let newest = kept.iter().map(Record::stamp).max().filter(|_| in_flux);
+        let held =
+            || self.links.iter().filter(|link| link.takes_part()).filter_map(|l| l.entry(key));
+        kept.retain(|body| {
+            Some(body.stamp()) == newest || held().any(|it| it.stamp == body.stamp())
+        });
+        if kept.is_empty() {
+            self.bodies.remove(key);
+        }
+    }
+
+    /// Whether a change of the key is on its way to any device.
+    pub(super) fn is_in_flux(&self, key: &RecordKey) -> bool {
+        self.rounds.contains_key(key) || self.links.iter().any(|link| link.is_pending(key))
+    }
+}

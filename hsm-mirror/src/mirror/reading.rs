@@ -1,0 +1,172 @@
+//! Reading a path, and listing paths.
+
+use hsm_core::{Policy, RecordKey, SecretPath, SetConfig, Stamp};
+
+use super::{Arrival, Halt, Mirror, votes::Grade};
+use crate::{Error, Found, Listing, Staleness, Verdict, Vote};
+
+/// A listing in progress. Each path is decided once, so steady writes can't keep it from ending.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Scan {
+    /// In falling order.
+    open: Vec<SecretPath>,
+    listing: Listing,
+}
+
+fn accepts_stale(staleness: Staleness, config: &SetConfig) -> bool {
+    match staleness {
+        Staleness::BySet => config.voters.members.len() == 2 || config.voters.policy == Policy::Any,
+        Staleness::Refuse => false,
+        Staleness::Accept => true,
+    }
+}
+
+impl Mirror {
+    pub(super) fn get(
+        &mut self,
+        arrival: &Arrival,
+        path: &SecretPath,
+        staleness: Staleness,
+    ) -> Result<Found, Halt> {
+        let Some(config) = self.config_for(arrival)? else {
+            return Ok(Found { secret: None, stale: false, copies: 0, set: None });
+        };
+        let key = &path.clone().into();
+        let (copy, stale) = match self.resolve(arrival, &config, path) {
+            Err(Halt::Fail(error)) if accepts_stale(staleness, &config) => {
+                (Some(self.newest_secret(arrival, &config, key).ok_or(error)?), true)
+            }
+            resolved => (resolved?, false),
+        };
+        let secret = self.body_of(key, copy)?.and_then(|record| record.secret().cloned());
+        let holds =
+            |id: &&_| self.member_is(**id, |_, link| link.entry(key).map(|it| it.stamp) == copy);
+        let copies = config.voters.members.iter().filter(holds).count();
+        Ok(Found { secret, stale, copies, set: Some(config) })
+    }
+
+    pub(super) fn list(
+        &mut self,
+        arrival: &Arrival,
+        prefix: &str,
+        staleness: Staleness,
+        scan: &mut Option<Scan>,
+    ) -> Result<Listing, Halt> {
+        let Some(config) = self.config_for(arrival)? else { return Ok(Listing::default()) };
+        let lenient = accepts_stale(staleness, &config);
+        let Scan { open, listing } = match scan {
+            Some(scan) => scan,
+            None => scan.insert(self.begin_scan(arrival, &config, prefix, lenient)?),
+        };
+        while let Some(path) = open.last() {
+            let key = &path.clone().into();
+            let copy = match self.resolve(arrival, &config, path) {
+                Err(Halt::Fail(_)) if lenient => {
+                    listing.stale = true;
+                    self.newest_secret(arrival, &config, key)
+                }
+                resolved => resolved?,
+            };
+            listing.paths.extend(open.pop().filter(|_| self.is_secret(key, copy)));
+        }
+        Ok(std::mem::take(listing))
+    }
+
+    fn begin_scan(
+        &mut self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        prefix: &str,
+        lenient: bool,
+    ) -> Result<Scan, Halt> {
+        let grade = Grade::Fresh(arrival);
+        if self.check_read_quorum(config, |at, link| grade.admits(at, link)).is_err() {
+            self.hear_everyone(arrival)?;
+        }
+        let keys = self.known_keys();
+        let stale = match self.insist(arrival, self.check_complete(config, &keys, grade)) {
+            Err(Halt::Fail(_)) if lenient && !keys.is_empty() => true,
+            complete => complete.map(|()| false)?,
+        };
+        let paths = keys.iter().rev().filter_map(RecordKey::path);
+        let open = paths.filter(|path| path.as_str().starts_with(prefix)).cloned().collect();
+        Ok(Scan { open, listing: Listing { paths: Vec::new(), stale } })
+    }
+
+    /// The settled copy of a path. If there is none, the newest is settled first.
+    fn resolve(
+        &mut self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        path: &SecretPath,
+    ) -> Result<Option<Stamp>, Halt> {
+        let key = &path.clone().into();
+        match self.verdict(config, key, Grade::Fresh(arrival)) {
+            Verdict::Settled(copy) => Ok(copy),
+            Verdict::Undecided(_) => Err(self.cannot_tell(arrival, config, path)),
+            Verdict::Unsettled(_) => {
+                self.hear_those_present(arrival)?;
+                self.resolve_as_owner(arrival, config, path)?
+                    .ok_or_else(|| self.cannot_tell(arrival, config, path))
+            }
+        }
+    }
+
+    /// The settled copy of a path, to build on; `None` if the devices that are owned can't tell.
+    pub(super) fn resolve_as_owner(
+        &mut self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        path: &SecretPath,
+    ) -> Result<Option<Option<Stamp>>, Halt> {
+        let key = &path.clone().into();
+        if self.rounds.contains_key(key) {
+            return Err(Halt::Wait);
+        }
+        self.own(arrival, config)?;
+        match self.verdict(config, key, Grade::FreshAndOwned(arrival)) {
+            Verdict::Settled(copy) => Ok(Some(copy)),
+            Verdict::Undecided(_) => self.await_owned(arrival, key).map(|()| None),
+            Verdict::Unsettled(newest) => {
+                self.await_owned(arrival, key)?;
+                self.rewrite(config, key, Some(newest), None)
+            }
+        }
+    }
+
+    /// Why a path is undecided, once no device is left to hear.
+    pub(super) fn cannot_tell(
+        &mut self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        path: &SecretPath,
+    ) -> Halt {
+        if let Err(halt) = self.hear_everyone(arrival) {
+            return halt;
+        }
+        let able =
+            self.check_read_quorum(config, |at, link| !link.has_failed_since(arrival.mark(at)));
+        able.err().unwrap_or_else(|| Error::Unreadable(path.clone())).into()
+    }
+
+    /// The newest copy that a member in reach holds.
+    pub(super) fn newest_copy(
+        &self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        key: &RecordKey,
+    ) -> Option<Stamp> {
+        let members = config.groups().flat_map(|group| &group.members);
+        let votes = members.map(|id| self.vote(*id, key, Grade::Fresh(arrival)));
+        votes.filter_map(Vote::answer).max().flatten()
+    }
+
+    fn newest_secret(
+        &self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        key: &RecordKey,
+    ) -> Option<Stamp> {
+        self.newest_copy(arrival, config, key).filter(|stamp| self.is_secret(key, Some(*stamp)))
+    }
+}

@@ -1,0 +1,267 @@
+//! Work that nobody asked for: catching devices up, settling, and purging tombstones.
+
+use std::{collections::BTreeSet, ops::Bound};
+
+use hsm_core::{RecordKey, SetConfig, Stamp};
+
+use super::{
+    Halt, Mirror,
+    rounds::check_takes,
+    votes::{Grade, may_vote},
+};
+use crate::{
+    Change, LinkId, Verdict,
+    link::Link,
+    view::{View, deleted_at_ms},
+};
+
+/// Keys under repair at once. More would only lengthen the queue that a user's write joins.
+const WINDOW: usize = 8;
+
+/// Heartbeats between looks at every key, which need no call to a device.
+const RESCAN_EVERY: u32 = 60;
+
+const TOMBSTONE_LIFE_MS: u64 = 24 * 60 * 60 * 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Repair {
+    /// Keys about which something new is known.
+    pub(super) dirty: BTreeSet<RecordKey>,
+    /// Whether all are.
+    pub(super) rescan: bool,
+    /// Keys whose last round may yet land on a device.
+    pub(super) doubtful: BTreeSet<RecordKey>,
+    /// Whether users' writes are held back for the last step of a change of members.
+    pub(super) draining: bool,
+    /// Whether a change of members may have come nearer to its next step.
+    pub(super) progressed: bool,
+    backlog: BTreeSet<RecordKey>,
+    active: BTreeSet<RecordKey>,
+    /// The backlog is worked in a circle, so that a key that always fails starves no other.
+    last: Option<RecordKey>,
+    heartbeats: u32,
+}
+
+/// What a key needs.
+enum Need {
+    /// The settled copy, as it is, on these devices.
+    Copy(Stamp, Vec<LinkId>),
+    /// This copy, or a tombstone for none, under a new stamp.
+    Rewrite(Option<Stamp>),
+    Purge,
+}
+
+impl Repair {
+    pub(super) fn heartbeat(&mut self) {
+        self.heartbeats = (self.heartbeats + 1) % RESCAN_EVERY;
+        self.rescan |= self.heartbeats == 0;
+        self.progressed = true;
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    fn next_key(&mut self) -> Option<RecordKey> {
+        let after = self.last.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
+        let key =
+            self.backlog.range((after, Bound::Unbounded)).next().or(self.backlog.first())?.clone();
+        self.backlog.remove(&key);
+        self.last = Some(key.clone()).filter(|_| self.has_backlog());
+        Some(key)
+    }
+}
+
+impl Mirror {
+    /// Looks at each key with news: tells watchers, and notes what needs repair.
+    pub(super) fn review_keys(&mut self) {
+        let mut keys = std::mem::take(&mut self.repair.dirty);
+        if std::mem::take(&mut self.repair.rescan) {
+            keys.append(&mut self.known_keys());
+            keys.extend(self.bodies.keys().cloned());
+            self.repair.progressed = true;
+        }
+        let config = self.config().cloned();
+        for key in keys {
+            self.repair.progressed = true;
+            self.prune_bodies(&key);
+            let Some(config) = &config else { continue };
+            let verdict = self.working_verdict(config, &key, Grade::Heard);
+            if let Verdict::Settled(copy) = verdict {
+                self.announce_copy(&key, copy);
+            }
+            if self.need(config, &key, verdict, Grade::Heard).is_some() {
+                self.repair.backlog.insert(key);
+            } else {
+                self.repair.backlog.remove(&key);
+            }
+        }
+        self.watch.prime();
+    }
+
+    pub(super) fn repair_keys(&mut self) {
+        let mut active = std::mem::take(&mut self.repair.active);
+        active.retain(|key| self.is_in_flux(key) || self.is_fetching(key));
+        self.repair.active = active;
+        let Some(config) = self.config().cloned() else { return };
+        if !self.repair.has_backlog() || !self.own_unasked(&config) {
+            return;
+        }
+        while self.repair.active.len() < WINDOW
+            && let Some(key) = self.repair.next_key()
+        {
+            self.repair_key(&config, &key);
+            if self.is_in_flux(&key) || self.is_fetching(&key) {
+                self.repair.active.insert(key);
+            }
+        }
+    }
+
+    /// Works towards owning the devices in reach, with the set's record settled on them. Says
+    /// whether that is done.
+    pub(super) fn own_unasked(&mut self, config: &SetConfig) -> bool {
+        let able =
+            self.check_write_quorum(config, |_, link| link.is_promised() || !link.is_resting());
+        if able.is_err()
+            || !self.claim_unasked()
+            || self.links.iter().any(|link| link.is_promised() && !link.is_owned())
+            || self.check_write_quorum(config, |_, link| link.is_owned()).is_err()
+        {
+            return false;
+        }
+        let key = &RecordKey::Set;
+        self.repair_key(config, key);
+        !self.rounds.contains_key(key)
+            && matches!(self.working_verdict(config, key, Grade::Owned), Verdict::Settled(_))
+    }
+
+    /// Gives the settled record of the set to each device that has none yet.
+    pub(super) fn introduce_the_set(&mut self) {
+        let key = &RecordKey::Set;
+        let lacking =
+            |link: &Link| link.takes_part() && link.entry(key).is_none() && !link.is_pending(key);
+        let links: Vec<_> =
+            self.links().filter(|(_, link)| lacking(link)).map(|(at, _)| at).collect();
+        if let Some(stamp) =
+            self.set.as_ref().map(|record| record.stamp()).filter(|_| !links.is_empty())
+        {
+            self.copy(key, stamp, &links);
+        }
+    }
+
+    fn repair_key(&mut self, config: &SetConfig, key: &RecordKey) {
+        let verdict = self.working_verdict(config, key, Grade::Owned);
+        match self.need(config, key, verdict, Grade::Owned) {
+            Some(Need::Copy(stamp, links)) => self.copy(key, stamp, &links),
+            // What can't be done now is found again by the next look at every key.
+            Some(Need::Rewrite(copy)) => {
+                drop::<Result<(), Halt>>(self.rewrite(config, key, copy, None))
+            }
+            Some(Need::Purge) => self.purge(key),
+            None => {}
+        }
+    }
+
+    fn need(
+        &self,
+        config: &SetConfig,
+        key: &RecordKey,
+        verdict: Verdict,
+        grade: Grade,
+    ) -> Option<Need> {
+        if self.rounds.contains_key(key) {
+            return None;
+        }
+        if self.is_purge_due(key) && self.may_purge(config, key, grade) {
+            return Some(Need::Purge);
+        }
+        let rewrite = |copy| (!self.is_in_flux(key)).then_some(Need::Rewrite(copy));
+        let settled = match verdict {
+            Verdict::Settled(copy) => copy,
+            Verdict::Unsettled(newest) => return rewrite(Some(newest)),
+            Verdict::Undecided(_) => return None,
+        };
+        let bytes =
+            settled.and_then(|stamp| self.entry_of(key, stamp)).map_or(0, |entry| entry.bytes);
+        let mut behind = Vec::new();
+        for (at, link) in self.links() {
+            let willing = link.is_promised() || !link.is_resting();
+            if !link.takes_part() || !grade.admits(at, link) || link.is_pending(key) || !willing {
+                continue;
+            }
+            match grade.answer(at, link, key) {
+                Some(held) if self.agrees(key, held, settled) => {}
+                _ if link.admit(key, bytes).is_err() => {}
+                held if held > Some(settled) || settled.is_none() => return rewrite(settled),
+                _ => behind.push(at),
+            }
+        }
+        Some(Need::Copy(settled.filter(|_| !behind.is_empty())?, behind))
+    }
+
+    /// Whether a device that holds this needs no change. A newer tombstone says nothing new.
+    pub(super) fn agrees(
+        &self,
+        key: &RecordKey,
+        held: Option<Stamp>,
+        settled: Option<Stamp>,
+    ) -> bool {
+        let deleted = |copy| *key != RecordKey::Set && !self.is_secret(key, copy);
+        held == settled || held > settled && deleted(held) && deleted(settled)
+    }
+
+    fn copy(&mut self, key: &RecordKey, stamp: Stamp, links: &[LinkId]) {
+        let Ok(Some(record)) = self.body_of(key, Some(stamp)) else { return };
+        let bytes = self.measure(&record);
+        for &at in links {
+            if check_takes(&self.links[at], key, bytes).is_ok() {
+                self.links[at].enqueue(Change::Store(record.clone()), bytes);
+            }
+        }
+    }
+
+    fn is_purge_due(&self, key: &RecordKey) -> bool {
+        let links = || self.links.iter().filter(|link| link.takes_part());
+        links().filter_map(|link| deleted_at_ms(link.entry(key)?)).max().is_some_and(|deleted| {
+            self.now_ms.saturating_sub(deleted) >= TOMBSTONE_LIFE_MS
+                || links().flat_map(|link| &link.view).any(View::is_short_of_room)
+        })
+    }
+
+    /// A tombstone has done its work once no member can hold anything that it would have to beat.
+    fn may_purge(&self, config: &SetConfig, key: &RecordKey, grade: Grade) -> bool {
+        let is_clear = |at, link: &Link| {
+            may_vote(link)
+                && grade.answer(at, link, key).is_some_and(|held| !self.is_secret(key, held))
+        };
+        !config.is_changing()
+            && !self.is_in_flux(key)
+            && config.voters.members.iter().all(|id| self.member_is(*id, is_clear))
+    }
+
+    fn purge(&mut self, key: &RecordKey) {
+        self.repair.doubtful.remove(key);
+        for link in self.links.iter_mut().filter(|link| link.takes_part()) {
+            if let Some(stamp) = link.entry(key).map(|entry| entry.stamp) {
+                link.enqueue(Change::Purge(key.clone(), stamp), 0);
+            }
+        }
+    }
+
+    fn tombstones(&self, at: LinkId) -> impl Iterator<Item = &RecordKey> {
+        let entries = self.links[at].view.iter().flat_map(|view| view.entries.values());
+        entries.filter(|entry| deleted_at_ms(entry).is_some()).map(|entry| &entry.key)
+    }
+
+    pub(super) fn has_tombstones(&self, at: LinkId) -> bool {
+        self.tombstones(at).next().is_some()
+    }
+
+    /// Purges some of a device's tombstones, however young, for a write that needs their room.
+    pub(super) fn purge_early(&mut self, config: &SetConfig, at: LinkId) {
+        let purgeable = self.tombstones(at).filter(|key| self.may_purge(config, key, Grade::Owned));
+        for key in purgeable.take(WINDOW).cloned().collect::<Vec<_>>() {
+            self.purge(&key);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The state of the set, for people.
+
+use hsm_core::{Blindspots, RecordKey, SecretPath, Stamp};
+
+use super::{Mirror, votes::Grade};
+use crate::{CopyState, DeviceReport, Error, Report, Standing, Verdict, link::Link};
+
+impl Mirror {
+    /// The set and its devices, as last heard. Its cost does not grow with the number of secrets.
+    pub fn report(&self) -> Report {
+        let members = self.config().into_iter().flat_map(|config| config.groups());
+        let members = members.flat_map(|group| group.members.iter().copied());
+        Report {
+            set: self.config().cloned(),
+            reads: self.check_reads(),
+            writes: self.check_writes(),
+            missing: members.filter(|id| self.twins(*id).next().is_none()).collect(),
+            devices: self.links.iter().map(|link| self.describe(link)).collect(),
+        }
+    }
+
+    /// Whether every device has answered or failed at least once.
+    pub fn has_tried_all(&self) -> bool {
+        self.links.iter().all(|link| link.contact.is_some())
+    }
+
+    /// Whether no change of the set is under way, as far as is known.
+    pub fn is_stable(&self) -> bool {
+        let key = &RecordKey::Set;
+        !self.rounds.contains_key(key)
+            && self.config().is_some_and(|config| {
+                let verdict = self.working_verdict(config, key, Grade::Heard);
+                !config.is_changing() && matches!(verdict, Verdict::Settled(_))
+            })
+    }
+
+    /// For each device of the set that has been heard: the records in which it differs from the
+    /// rest. This looks at every record.
+    pub fn lag(&self) -> Vec<Option<usize>> {
+        let mut lag: Vec<_> =
+            self.links.iter().map(|link| is_of_the_set(link).then_some(0)).collect();
+        for key in self.known_keys() {
+            let current = self.current_copy(&key);
+            for (link, lag) in self.links.iter().zip(&mut lag) {
+                if let Some(lag) = lag.as_mut().filter(|_| !self.is_current(link, &key, current)) {
+                    *lag += 1;
+                }
+            }
+        }
+        lag
+    }
+
+    /// For each device that is a member, or may be one: how it stands with this path.
+    pub fn copies(&self, path: &SecretPath) -> Vec<Option<CopyState>> {
+        let key = &path.clone().into();
+        let current = self.current_copy(key);
+        let whole = self.report().missing.is_empty();
+        let state = |link: &Link| match link.standing {
+            Standing::Unknown if !whole => Some(CopyState::Away),
+            Standing::Member if !link.is_up() => Some(CopyState::Away),
+            Standing::Member if link.is_pending(key) => Some(CopyState::Pending),
+            Standing::Member if self.is_current(link, key, current) => Some(CopyState::Current),
+            Standing::Member => Some(CopyState::Behind),
+            _ => None,
+        };
+        self.links.iter().map(state).collect()
+    }
+
+    pub(super) fn check_reads(&self) -> Result<(), Error> {
+        self.config()
+            .map_or_else(|| self.check_blank(), |it| self.check_read_quorum(it, |_, _| true))
+    }
+
+    pub(super) fn check_writes(&self) -> Result<(), Error> {
+        self.config()
+            .map_or_else(|| self.check_blank(), |it| self.check_write_quorum(it, |_, _| true))
+    }
+
+    fn current_copy(&self, key: &RecordKey) -> Option<Stamp> {
+        match self.verdict(self.config()?, key, Grade::Heard) {
+            Verdict::Settled(copy) | Verdict::Undecided(copy) => copy,
+            Verdict::Unsettled(newest) => Some(newest),
+        }
+    }
+
+    fn is_current(&self, link: &Link, key: &RecordKey, current: Option<Stamp>) -> bool {
+        let deleted = |copy| *key != RecordKey::Set && !self.is_secret(key, copy);
+        let answer = link.view.as_ref().and_then(|view| view.answer(key));
+        answer.is_some_and(|held| held == current || deleted(held) && deleted(current))
+    }
+
+    fn describe(&self, link: &Link) -> DeviceReport {
+        let view = link.view.as_ref();
+        DeviceReport {
+            name: link.name.clone(),
+            id: link.id(),
+            present: link.is_up(),
+            standing: link.standing,
+            error: link.contact.clone().and_then(Result::err).or(link.last_failure.clone()),
+            twin: link.alias
+                || link.is_up() && link.id().is_some_and(|id| self.twins(id).count() > 1),
+            records: view.map_or(0, |view| view.entries.len()),
+            unreadable: match view.map(|view| &view.blindspots) {
+                None | Some(Blindspots::None) => Some(0),
+                Some(Blindspots::Tags(_, tags)) => Some(tags.len()),
+                Some(_) => None,
+            },
+            capacity: view.and_then(|view| view.capacity),
+        }
+    }
+}
+
+fn is_of_the_set(link: &Link) -> bool {
+    matches!(link.standing, Standing::Member | Standing::Joining)
+}

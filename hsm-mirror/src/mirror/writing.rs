@@ -1,0 +1,173 @@
+//! Changing a path.
+
+use hsm_core::{Record, RecordKey, Secret, SecretPath, SetConfig, Stamp};
+
+use super::{Arrival, Halt, Mirror, rounds::refusal, votes::Grade};
+use crate::{Condition, Edit, Error, Reply, RequestId, Standing, Verdict, Written, link::Link};
+
+impl Mirror {
+    pub(super) fn write(
+        &mut self,
+        id: RequestId,
+        arrival: &Arrival,
+        path: &SecretPath,
+        edit: &Edit,
+        condition: &Condition,
+    ) -> Result<Written, Halt> {
+        let Some(config) = self.config_for(arrival)? else {
+            return match edit.apply(condition, None)? {
+                None => Ok(unchanged(None)),
+                Some(_) => self.form(arrival),
+            };
+        };
+        let key = &path.clone().into();
+        if self.ownership.epoch().is_none()
+            && let Some(written) =
+                self.try_without_takeover(arrival, &config, key, edit, condition)?
+        {
+            return Ok(written);
+        }
+        if self.repair.draining {
+            return Err(Halt::Wait);
+        }
+
+        let settled = self.resolve_as_owner(arrival, &config, path)?;
+        let copy = match settled {
+            Some(copy) => copy,
+            // A put or a delete needs no earlier value, and is the way out for a corrupt path.
+            None => match self.cannot_tell(arrival, &config, path) {
+                Halt::Fail(_) if edit.is_blind(condition) => {
+                    self.newest_copy(arrival, &config, key)
+                }
+                halt => return Err(halt),
+            },
+        };
+        let current = self.body_of(key, copy)?;
+        let content =
+            edit.apply(condition, current.as_ref().and_then(Record::secret).map(AsRef::as_ref))?;
+
+        if settled.is_some() && content.as_ref() == content_of(current.as_ref()) {
+            let written = unchanged(current.as_ref());
+            if self.nothing_newer_can_surface(&config, key, copy) {
+                return Ok(written);
+            }
+            return self.rewrite(&config, key, copy, Some((id, Reply::Written(written))));
+        }
+        let record = self.next_record(&config, path, current.as_ref(), content)?;
+        let written = Written { secret: record.secret().cloned(), changed: true };
+        self.begin_round(&config, record, None, Some((id, Reply::Written(written))))
+    }
+
+    /// A write that is refused or changes nothing should not cost each device a header.
+    fn try_without_takeover(
+        &mut self,
+        arrival: &Arrival,
+        config: &SetConfig,
+        key: &RecordKey,
+        edit: &Edit,
+        condition: &Condition,
+    ) -> Result<Option<Written>, Halt> {
+        let Verdict::Settled(copy) = self.verdict(config, key, Grade::Fresh(arrival)) else {
+            return self.hear_those_present(arrival).map(|()| None);
+        };
+        let current = self.body_of(key, copy)?;
+        let content =
+            edit.apply(condition, current.as_ref().and_then(Record::secret).map(AsRef::as_ref))?;
+        let same = content.as_ref() == content_of(current.as_ref());
+        Ok((same && self.nothing_newer_can_surface(config, key, copy))
+            .then(|| unchanged(current.as_ref())))
+    }
+
+    /// A write that changes nothing is still acknowledged, so it must bury any earlier write of
+    /// unknown outcome. This says that there can be none.
+    fn nothing_newer_can_surface(
+        &self,
+        config: &SetConfig,
+        key: &RecordKey,
+        copy: Option<Stamp>,
+    ) -> bool {
+        let ours = copy.is_some_and(|stamp| Some(stamp.epoch) == self.ownership.epoch());
+        let holds_nothing_newer = |_, link: &Link| {
+            link.view.as_ref().and_then(|view| view.answer(key)).is_some_and(|held| held <= copy)
+        };
+        let mut members = config.groups().flat_map(|group| &group.members);
+        !self.repair.doubtful.contains(key)
+            && (ours || members.all(|id| self.member_is(*id, holds_nothing_newer)))
+    }
+
+    fn next_record(
+        &mut self,
+        config: &SetConfig,
+        path: &SecretPath,
+        current: Option<&Record>,
+        content: Option<Secret>,
+    ) -> Result<Record, Halt> {
+        let stamp = self.ownership.next_stamp()?;
+        let version = current.map_or(0, Record::version);
+        let Some(secret) = content else {
+            return Ok(Record::new_tombstone(path.clone(), stamp, version, self.now_ms));
+        };
+        let version = version.saturating_add(1);
+        let bare = Record::new_secret(path.clone(), stamp, secret, version, self.now_ms);
+        self.make_room(config, &bare)?;
+        let Some(earlier) = current.and_then(Record::secret) else { return Ok(bare) };
+        let most = (config.history as usize).min(earlier.history.len() + 1);
+        let mut with_history = (1..=most).rev().map(|keep| bare.with_history(earlier, keep));
+        Ok(with_history.find(|record| self.can_spare_room_for(record)).unwrap_or(bare))
+    }
+
+    /// Checks that every member in reach has room, purging tombstones early if that helps.
+    fn make_room(&mut self, config: &SetConfig, record: &Record) -> Result<(), Halt> {
+        let bytes = self.measure(record);
+        let members =
+            self.links().filter(|(_, link)| link.takes_part() && link.standing == Standing::Member);
+        let mut full =
+            members.filter_map(|(at, link)| Some((at, link.admit(record.key(), bytes).err()?)));
+        let Some((at, cause)) = full.next() else { return Ok(()) };
+        drop(full);
+        if self.links[at].is_idle() {
+            self.purge_early(config, at);
+        }
+        let settling = |link: &Link| !link.is_idle() || link.is_promised() && !link.is_owned();
+        if settling(&self.links[at]) || self.has_tombstones(at) && self.links.iter().any(settling) {
+            return Err(Halt::Wait);
+        }
+        Err(refusal(&self.links[at], cause).into())
+    }
+
+    /// History may not take the last quarter of a device, which is kept for new secrets.
+    fn can_spare_room_for(&self, record: &Record) -> bool {
+        let bytes = self.measure(record);
+        self.links.iter().filter(|link| link.takes_part()).all(|link| {
+            let Some(room) = link.room() else { return true };
+            let held = link.entry(record.key()).map_or(0, |entry| room.objects_for(entry.bytes));
+            let objects = room.objects_for(bytes);
+            link.admit(record.key(), bytes).is_ok()
+                && (objects == 1 || (room.free + held).saturating_sub(objects) > room.total / 4)
+        })
+    }
+
+    /// Makes one set of all devices, which have all proven to be blank.
+    fn form<T>(&mut self, arrival: &Arrival) -> Result<T, Halt> {
+        if self.rounds.contains_key(&RecordKey::Set) {
+            return Err(Halt::Wait);
+        }
+        let all: Vec<_> = self.links().filter(|(_, link)| !link.alias).map(|(at, _)| at).collect();
+        self.own_each(arrival, &all)?;
+        let members = self.links.iter().filter_map(Link::id).collect();
+        let config = SetConfig::new(self.seed.new_set, members, self.seed.checksum_key.clone());
+        if config.voters.members.is_empty() {
+            return Err(Error::NoDevices.into());
+        }
+        let record = Record::new_set(self.ownership.next_stamp()?, config.clone());
+        self.begin_round(&config, record, None, None)
+    }
+}
+
+fn content_of(record: Option<&Record>) -> Option<&Secret> {
+    Some(&record?.secret()?.secret)
+}
+
+fn unchanged(current: Option<&Record>) -> Written {
+    Written { secret: current.and_then(Record::secret).cloned(), changed: false }
+}

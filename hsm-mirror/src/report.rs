@@ -1,0 +1,102 @@
+//! What the mirror says about the set and its devices.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use hsm_core::{Capacity, DeviceError, DeviceId, SetConfig};
+
+use crate::Error;
+
+/// The set and its devices, as last heard.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The set, if one is in sight.
+    pub set: Option<Arc<SetConfig>>,
+    /// Whether enough devices answer to prove what a path holds, and if not, why.
+    pub reads: Result<(), Error>,
+    /// Whether enough devices answer to take a write, and if not, why.
+    pub writes: Result<(), Error>,
+    /// The members that don't answer.
+    pub missing: BTreeSet<DeviceId>,
+    /// Each device, in the order of their links.
+    pub devices: Vec<DeviceReport>,
+}
+
+/// One device, as last heard.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceReport {
+    /// Its name in the configuration.
+    pub name: String,
+    /// The id in its header.
+    pub id: Option<DeviceId>,
+    /// Whether it answers.
+    pub present: bool,
+    /// What it is to the set.
+    pub standing: Standing,
+    /// Why it does not answer, or why its last change failed.
+    pub error: Option<DeviceError>,
+    /// Whether another device in reach has the same id. The two count once.
+    pub twin: bool,
+    /// The records that it holds, tombstones and the set's own included.
+    pub records: usize,
+    /// The records that it holds but can't read; `None` if it can't even count them.
+    pub unreadable: Option<usize>,
+    /// Its room, unless it has no limit.
+    pub capacity: Option<Capacity>,
+}
+
+/// What a device is to the set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Standing {
+    /// Nothing has been heard from it.
+    Unknown,
+    /// It holds nothing.
+    Blank,
+    /// It votes.
+    Member,
+    /// It is approved, and being filled.
+    Joining,
+    /// It was a member once.
+    Removed,
+    /// It was given up for lost, and may hold writes that the set lacks.
+    Lost,
+    /// It belongs to another set.
+    Stranger,
+    /// It holds records, but can't say who or whose it is.
+    Damaged,
+    /// It holds the Go operator's layout.
+    Legacy,
+}
+
+/// How one member stands with the newest copy of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CopyState {
+    /// It holds it.
+    Current,
+    /// A change is on its way.
+    Pending,
+    /// It holds something else.
+    Behind,
+    /// It does not answer.
+    Away,
+}
+
+impl fmt::Display for Standing {
+    /// Completes a sentence that begins with the device.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unknown => "does not answer",
+            Self::Blank => "is blank",
+            Self::Member => "is a member",
+            Self::Joining => "is joining",
+            Self::Removed => "was removed",
+            Self::Lost => "was given up for lost",
+            Self::Stranger => "belongs to another set",
+            Self::Damaged => "is damaged",
+            Self::Legacy => "holds secrets in the Go operator's layout",
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! What users ask of the mirror, and what they get back.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use hsm_core::{DeviceId, Policy, SecretPath, SetConfig, Versioned};
+
+use crate::{Condition, Edit};
+
+/// The most revisions that a set can be told to keep for each path.
+pub const MAX_HISTORY: u32 = 32;
+
+/// Names a request until it is answered. Later requests have higher ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub(crate) u64);
+
+/// Something that a user asks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Request {
+    /// Read a path. Gives [`Reply::Found`].
+    Get(SecretPath, Staleness),
+    /// List the paths that start with this text. Gives [`Reply::Listed`].
+    List(String, Staleness),
+    /// Change a path. Gives [`Reply::Written`].
+    Write(SecretPath, Box<Edit>, Condition),
+    /// Change the set. Gives [`Reply::Done`] once the change is sure to be carried through.
+    Configure(SetChange),
+    /// Hear from every device, so that a report is current. Gives [`Reply::Done`].
+    Probe,
+}
+
+/// Whether a read may give a value that can't be proven current. An absence is always proven.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Staleness {
+    /// Only in a set of two or under [`Policy::Any`], where one missing device leaves no proof.
+    #[default]
+    BySet,
+    /// Fail instead.
+    Refuse,
+    /// Give the newest copy in sight, marked as stale.
+    Accept,
+}
+
+/// A change to the set itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SetChange {
+    /// Approve the device with this name. It is filled with every secret, and then votes.
+    Add(String),
+    /// Take a device out, with the consent of a quorum. It keeps what it holds.
+    Remove(DeviceId),
+    /// Give up devices that are gone for good, even if no quorum is left. Writes that only they
+    /// held are lost.
+    RemoveLost(BTreeSet<DeviceId>),
+    /// Change how many members must store a write.
+    Policy(Policy),
+    /// Keep this many earlier revisions of each path, from its next write on.
+    History(u32),
+}
+
+/// The answer to a [`Request`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reply {
+    /// To [`Request::Get`].
+    Found(Found),
+    /// To [`Request::List`].
+    Listed(Listing),
+    /// To [`Request::Write`].
+    Written(Written),
+    /// To [`Request::Configure`] and [`Request::Probe`].
+    Done,
+}
+
+/// What a path holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Found {
+    /// The secret. `None` is a proven absence.
+    pub secret: Option<Arc<Versioned>>,
+    /// Whether a newer write or a delete may be out of sight.
+    pub stale: bool,
+    /// The members in reach that are known to hold this copy.
+    pub copies: usize,
+    /// The set that answered; `None` while all devices are blank.
+    pub set: Option<Arc<SetConfig>>,
+}
+
+/// The paths that hold a secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Listing {
+    /// In byte order.
+    pub paths: Vec<SecretPath>,
+    /// Whether paths may be missing, or listed although deleted.
+    pub stale: bool,
+}
+
+/// An acknowledged write or delete.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Written {
+    /// What the path holds now.
+    pub secret: Option<Arc<Versioned>>,
+    /// Whether that differs from what it held.
+    pub changed: bool,
+}

@@ -1,0 +1,115 @@
+//! The command line.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use hsm_daemon::LogArgs;
+use hsm_k8s::DEFAULT_OPERATOR_NAME;
+
+/// Mirrors secrets across hardware security modules and delivers them to Kubernetes
+#[derive(Parser)]
+#[command(version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) log: LogArgs,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Serve the REST API and sync Secrets, with agents that are already running
+    Serve(Box<Serve>),
+    /// Try it with no hardware: SoftHSM tokens, their agents and the operator, all on loopback
+    Dev(Dev),
+    /// Print the custom resource definitions, for `kubectl apply -f -`
+    Crds,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// An agent; repeat it for each device
+    #[arg(long = "agent", value_name = "NAME=HOST:PORT", required = true, value_parser = agent)]
+    pub(crate) agents: Vec<(String, String)>,
+    /// The operator's certificate towards the agents, for the name hsm-manager
+    #[arg(long, value_name = "FILE")]
+    pub(crate) tls_cert_file: PathBuf,
+    /// The certificate's key
+    #[arg(long, value_name = "FILE")]
+    pub(crate) tls_key_file: PathBuf,
+    /// The authority of the agents' certificates, which must be for the name hsm-agent
+    #[arg(long, value_name = "FILE")]
+    pub(crate) tls_ca_file: PathBuf,
+    /// Holds the bearer token of the API, of at least 16 characters. It may do everything
+    #[arg(long, value_name = "FILE")]
+    pub(crate) token_file: PathBuf,
+    /// Where the id of the set is pinned. It holds no secret
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state_dir: PathBuf,
+    /// The PIN file that the agents read. With it, the API can change the PIN
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pin_file: Option<PathBuf>,
+    /// Where to serve the API, as plain HTTP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8090")]
+    pub(crate) listen: SocketAddr,
+    /// Allow --listen beyond loopback, where tokens and values then cross the network in the clear
+    #[arg(long)]
+    pub(crate) allow_plain_http: bool,
+    /// Where to serve /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
+    pub(crate) health_listen: SocketAddr,
+    /// The cluster to sync [default: $KUBECONFIG, ~/.kube/config, or the pod's own]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Sync in every namespace. Whoever may create an HSMSecret can then have any secret
+    #[arg(long)]
+    pub(crate) all_namespaces: bool,
+    /// Serve the API alone, and touch no cluster
+    #[arg(long, conflicts_with_all = ["kubeconfig", "all_namespaces"])]
+    pub(crate) no_sync: bool,
+    #[command(flatten)]
+    pub(crate) identity: Identity,
+}
+
+#[derive(Args)]
+pub(crate) struct Dev {
+    /// Where the tokens and everything else are kept. DIR/dev.json appears once all is up
+    #[arg(long)]
+    pub(crate) dir: PathBuf,
+    /// How many devices [default: as many as DIR has, or 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=16))]
+    pub(crate) devices: Option<u8>,
+    /// Where on loopback to serve the API [default: 127.0.0.1:8090, or a free port]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<SocketAddr>,
+    /// Install the CRDs in this cluster, and sync in all its namespaces. Without it, none is touched
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The SoftHSM module [default: looked for in the usual places]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pkcs11_module: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) identity: Identity,
+}
+
+/// What a `parentRef` is compared with.
+#[derive(Args)]
+pub(crate) struct Identity {
+    /// The name by which an HSMSecret's parentRef picks this operator
+    #[arg(long, env = "OPERATOR_NAME", value_name = "NAME", default_value = DEFAULT_OPERATOR_NAME)]
+    pub(crate) operator_name: String,
+    /// The operator's own namespace
+    #[arg(long, env = "POD_NAMESPACE", value_name = "NAME")]
+    pub(crate) namespace: Option<String>,
+}
+
+/// The name goes into URLs and lists of names.
+fn agent(text: &str) -> Result<(String, String), &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    match text.split_once('=') {
+        Some((name, address)) if !name.is_empty() && name.chars().all(allowed) => {
+            Ok((name.into(), address.into()))
+        }
+        _ => Err("write it as NAME=HOST:PORT, with a name of letters, digits, '-', '_' and '.'"),
+    }
+}

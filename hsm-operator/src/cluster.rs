@@ -1,0 +1,36 @@
+//! The way to the Kubernetes API.
+
+use std::{net::IpAddr, path::Path};
+
+use anyhow::{Context, Result, anyhow};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+
+pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
+    let mut config = match kubeconfig {
+        Some(file) => {
+            load(file).await.with_context(|| format!("the kubeconfig {file:?} can't be used"))?
+        }
+        // Its error may quote a kubeconfig, credentials and all.
+        None => Config::infer()
+            .await
+            .ok()
+            .context("no cluster was found; give --kubeconfig, or --no-sync")?,
+    };
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        config.proxy_url = None;
+    }
+    Client::try_from(config).context("the Kubernetes client can't be set up")
+}
+
+async fn load(file: &Path) -> Result<Config> {
+    let kubeconfig = Kubeconfig::read_from(file).map_err(|error| match error {
+        KubeconfigError::ReadConfig(cause, _) => anyhow!(cause),
+        // The parser would quote the file.
+        _ => anyhow!("it is not a valid kubeconfig; check it with `kubectl config view`"),
+    })?;
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+}

@@ -1,0 +1,138 @@
+//! What `serve` and `dev` have in common: the store, the API and the controller, wired together.
+
+use std::{
+    error::Error,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use axum::serve::ListenerExt;
+use hsm_api::{Api, PinRecord};
+use hsm_core::{Pin, SetId};
+use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_credential, write_private};
+use hsm_k8s::SecretSync;
+use hsm_remote::RemoteClient;
+use hsm_store::Store;
+use hsm_trust::{Identity, Role};
+use tokio::net::TcpListener;
+
+const SHORTEST_TOKEN: usize = 16;
+
+/// Ready once everything has started. Missing devices don't count: the API must be there to say so.
+#[derive(Clone, Default)]
+pub(crate) struct Health(Arc<OnceLock<Store>>);
+
+impl Probe for Health {
+    fn live(&self) -> Result<(), String> {
+        self.0
+            .get()
+            .is_none_or(Store::is_running)
+            .then_some(())
+            .ok_or("the store has stopped".into())
+    }
+
+    async fn ready(&self) -> Result<(), String> {
+        self.0.get().ok_or("starting")?;
+        self.live()
+    }
+}
+
+pub(crate) struct RecordedPin(pub(crate) PinFiles);
+
+#[async_trait]
+impl PinRecord for RecordedPin {
+    async fn current(&self) -> Result<Pin, Box<dyn Error + Send + Sync>> {
+        Ok(self.0.shared()?)
+    }
+
+    async fn record(&self, old: &Pin, new: &Pin) -> Result<(), Box<dyn Error + Send + Sync>> {
+        Ok(tokio::task::block_in_place(|| self.0.record(old, new))?)
+    }
+}
+
+/// The API of a store, for whoever has the token in this file.
+pub(crate) fn api(store: &Store, token_file: &Path) -> Result<Api> {
+    let token = read_credential(token_file)?;
+    ensure!(
+        token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()),
+        "the token in {token_file:?} must be {SHORTEST_TOKEN} or more ASCII characters with no blank; \
+         make one with `openssl rand -hex 32`"
+    );
+    Ok(Api::new(store.clone()).bearer_token(&token))
+}
+
+/// A store of these agents, each given by name and address.
+pub(crate) async fn open_store(
+    agents: &[(String, String)],
+    identity: &Identity,
+    set_file: Option<&Path>,
+) -> Result<Store> {
+    let mut builder = Store::builder().pinned(set_file.map(read_pinned).transpose()?.flatten());
+    let tls = identity.client_config()?;
+    for (at, (name, address)) in agents.iter().enumerate() {
+        ensure!(
+            agents[..at].iter().all(|(other, _)| other != name),
+            "two agents are named {name}; rename one"
+        );
+        builder = builder.device(
+            name,
+            Arc::new(RemoteClient::new(address, Role::Agent.server_name(), tls.clone())?),
+        );
+    }
+    Ok(builder.start().await)
+}
+
+fn read_pinned(file: &Path) -> Result<Option<SetId>> {
+    if !file.try_exists()? {
+        return Ok(None);
+    }
+    let id = read_credential(file)?.parse();
+    id.map(Some).with_context(|| {
+        format!("{file:?} holds no id of a set; remove it to pin the set in reach")
+    })
+}
+
+/// Everything that has started.
+pub(crate) struct Operator<'a> {
+    pub(crate) store: Store,
+    pub(crate) api: Api,
+    pub(crate) listener: TcpListener,
+    pub(crate) sync: Option<SecretSync>,
+    pub(crate) set_file: Option<&'a Path>,
+    pub(crate) health: Health,
+}
+
+impl Operator<'_> {
+    pub(crate) async fn run(self, stop: Stop) -> Result<()> {
+        let Self { store, api, listener, sync, set_file, health } = self;
+        tracing::info!(address = %listener.local_addr()?, sync = sync.is_some(), "serving");
+        health.0.get_or_init(|| store.clone());
+        let routes = probe_routes(health).merge(api.stop_on(stop.clone()).into_router());
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let serving = async {
+            let serving = axum::serve(listener, routes)
+                .with_graceful_shutdown(stop.clone().cancelled_owned());
+            serving.await.context("the API has failed")
+        };
+        let syncing = async {
+            if let Some(sync) = sync {
+                tokio::spawn(sync.run(stop.clone().cancelled_owned()))
+                    .await
+                    .context("the controller has failed")?;
+            }
+            Ok(())
+        };
+        let pinning = async {
+            if let Some(file) = set_file.filter(|file| !file.exists())
+                && let Some(Some(set)) = stop.run_until_cancelled(store.set_id()).await
+            {
+                write_private(file, format!("{set}\n").as_bytes())?;
+                tracing::info!(%set, "the set is pinned");
+            }
+            Ok(())
+        };
+        tokio::try_join!(serving, syncing, pinning).map(drop)
+    }
+}

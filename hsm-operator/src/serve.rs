@@ -1,0 +1,66 @@
+//! The operator, with agents given by address.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use hsm_daemon::{PinFiles, Stop, create_private_dir, listen, serve_probes};
+use hsm_k8s::{SecretSync, SyncOptions};
+use hsm_store::Store;
+use hsm_trust::Identity;
+
+use crate::{
+    cli::Serve,
+    cluster,
+    operator::{self, Health, Operator, RecordedPin},
+};
+
+pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
+    ensure!(
+        args.listen.ip().is_loopback() || args.allow_plain_http,
+        "the API speaks plain HTTP, so --listen must be on loopback; behind a proxy that adds TLS, \
+         give --allow-plain-http"
+    );
+    let (health, set_file) = (Health::default(), args.state_dir.join("set-id"));
+    let probes = listen(args.health_listen, "--health-listen").await?;
+    tracing::info!(health = %probes.local_addr()?, "starting");
+    let start = async {
+        create_private_dir(&args.state_dir)?;
+        let listener = listen(args.listen, "--listen").await?;
+        let identity =
+            Identity::from_files(&args.tls_cert_file, &args.tls_key_file, &args.tls_ca_file)?;
+        let store = operator::open_store(&args.agents, &identity, Some(&set_file)).await?;
+        let mut api = operator::api(&store, &args.token_file)?;
+        if let Some(pin_file) = &args.pin_file {
+            api = api.pin_record(Arc::new(RecordedPin(PinFiles::new(pin_file.clone()))));
+        }
+        let sync = if args.no_sync { None } else { Some(start_sync(&args, &store).await?) };
+        anyhow::Ok(Operator {
+            store,
+            api,
+            listener,
+            sync,
+            set_file: Some(&set_file),
+            health: health.clone(),
+        })
+    };
+    let operate = async {
+        match stop.run_until_cancelled(start).await {
+            Some(operator) => operator?.run(stop.clone()).await,
+            None => Ok(()),
+        }
+    };
+    tokio::select! {
+        ended = operate => ended,
+        served = serve_probes(probes, health.clone()) => served.context("the health endpoint has failed"),
+    }
+}
+
+async fn start_sync(args: &Serve, store: &Store) -> Result<SecretSync> {
+    let client = cluster::connect(args.kubeconfig.as_deref()).await?;
+    let mut options = SyncOptions::in_namespace(
+        args.identity.namespace.as_deref().unwrap_or(client.default_namespace()),
+    );
+    options.operator_name.clone_from(&args.identity.operator_name);
+    options.namespace.take_if(|_| args.all_namespaces);
+    Ok(SecretSync::start(client, store.clone(), options).await?)
+}

@@ -1,0 +1,115 @@
+//! Which token to open, and how.
+
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use hsm_core::Pin;
+
+use crate::ProfileOverrides;
+
+/// Which token to open, and how.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Pkcs11Config {
+    /// The PKCS#11 module.
+    pub module: PathBuf,
+    /// Picks one of its tokens.
+    pub selector: Selector,
+    /// Gives the PIN.
+    pub pins: Arc<dyn PinSource>,
+    /// Where attempts to log in are recorded, so that a restart does not try a wrong PIN again.
+    /// Without it, they are remembered only as long as the client lives.
+    pub attempts_file: Option<PathBuf>,
+    /// Limits that replace those of the token's profile.
+    pub overrides: ProfileOverrides,
+    /// A file that the agents of one machine share, so that their USB cards are written one after
+    /// another and a power cut can damage only one.
+    pub write_lock: Option<PathBuf>,
+    /// How often the token is read again, to find what has decayed. A day by default.
+    pub scrub_interval: Duration,
+    /// After how long in one call the module counts as hung. 20 seconds by default.
+    pub hang_after: Duration,
+}
+
+/// Picks a token. What is left out matches any, and exactly one token must match.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Selector {
+    /// The token's label.
+    pub label: Option<String>,
+    /// The token's serial number.
+    pub serial: Option<String>,
+    /// The slot's id, which may shift when devices come and go.
+    pub slot: Option<u64>,
+}
+
+/// The PIN, and the one before it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pins {
+    /// What the token's PIN should be.
+    pub pin: Pin,
+    /// A token that still has this PIN is changed to `pin`.
+    pub previous: Option<Pin>,
+}
+
+/// Gives the PINs. It is asked about once a second, so a change takes effect without a restart.
+pub trait PinSource: Send + Sync {
+    /// The PINs as they are now. An error must not hold one.
+    fn pins(&self) -> Result<Pins, Box<dyn std::error::Error + Send + Sync>>;
+}
+
+impl Pkcs11Config {
+    /// The only token of this module.
+    pub fn new(module: impl Into<PathBuf>, pins: impl PinSource + 'static) -> Self {
+        Self {
+            module: module.into(),
+            selector: Selector::default(),
+            pins: Arc::new(pins),
+            attempts_file: None,
+            overrides: ProfileOverrides::default(),
+            write_lock: None,
+            scrub_interval: Duration::from_secs(24 * 60 * 60),
+            hang_after: Duration::from_secs(20),
+        }
+    }
+}
+
+impl fmt::Debug for Pkcs11Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Pkcs11Config");
+        fields
+            .field("module", &self.module)
+            .field("selector", &self.selector)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Pins {
+    /// This PIN, with none before it.
+    pub fn new(pin: Pin) -> Self {
+        Self { pin, previous: None }
+    }
+
+    /// The same PIN, with this one before it.
+    pub fn with_previous(self, previous: Option<Pin>) -> Self {
+        Self { previous, ..self }
+    }
+}
+
+impl PinSource for Pins {
+    fn pins(&self) -> Result<Pins, Box<dyn std::error::Error + Send + Sync>> {
+        Ok(self.clone())
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            self.label.as_ref().map(|label| format!("label {label:?}")),
+            self.serial.as_ref().map(|serial| format!("serial {serial:?}")),
+            self.slot.map(|slot| format!("slot {slot}")),
+        ];
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        f.write_str(&if parts.is_empty() { "any token".into() } else { parts.join(", ") })
+    }
+}

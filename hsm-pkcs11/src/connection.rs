@@ -1,0 +1,182 @@
+//! A logged-in session, and the care of the PIN.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use hsm_core::Pin;
+
+use crate::{
+    OpenError, PinSource, Pins, Pkcs11Config,
+    attempts::{Attempts, Role},
+    module::{FaultKind, Module, TokenFacts, Tries},
+};
+
+/// When the token's thread last got anywhere. Others read it, to tell that a call hangs.
+#[derive(Clone)]
+pub(crate) struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(Mutex::new(Instant::now())))
+    }
+
+    pub(crate) fn beat(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    pub(crate) fn silence(&self) -> Duration {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).elapsed()
+    }
+}
+
+pub(crate) struct Connection {
+    module: Box<dyn Module>,
+    pub(crate) pulse: Pulse,
+    pub(crate) facts: TokenFacts,
+    source: Arc<dyn PinSource>,
+    attempts: Attempts,
+    /// The PIN that the token has accepted.
+    accepted: Option<Pin>,
+    /// The PINs that were last acted on.
+    followed: Option<Pins>,
+    /// What the source said when a caller changed the PIN, and what holds until it says otherwise.
+    overruled: Option<(Pins, Pins)>,
+}
+
+impl Connection {
+    pub(crate) fn new(module: Box<dyn Module>, config: &Pkcs11Config, pulse: Pulse) -> Self {
+        Self {
+            module,
+            pulse,
+            facts: TokenFacts::default(),
+            source: config.pins.clone(),
+            attempts: Attempts::new(config.attempts_file.clone()),
+            accepted: None,
+            followed: None,
+            overruled: None,
+        }
+    }
+
+    /// The module, for one call.
+    pub(crate) fn call(&mut self) -> &mut dyn Module {
+        self.pulse.beat();
+        &mut *self.module
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.accepted = None;
+        self.call().disconnect();
+    }
+
+    /// Starts the module anew, and logs in.
+    pub(crate) fn open(&mut self) -> Result<(), OpenError> {
+        self.close();
+        self.facts = self.call().connect()?;
+        let pins = self.pins()?;
+        let tries = self.call().pin_tries()?;
+        self.attempts.review(tries, |role| match role {
+            Role::Current => Some(&pins.pin),
+            Role::Previous => pins.previous.as_ref(),
+        })?;
+        match (self.log_in(Role::Current, &pins.pin), &pins.previous) {
+            (Err(OpenError::WrongPin | OpenError::PinLength { .. }), Some(previous)) => {
+                self.log_in(Role::Previous, previous)?;
+            }
+            (result, _) => result?,
+        }
+        self.followed = None;
+        self.follow_pins();
+        Ok(())
+    }
+
+    /// Moves a token that has the previous PIN to the current one.
+    pub(crate) fn follow_pins(&mut self) {
+        // A source that fails now is reported at the next login.
+        let Some(pins) = self.pins().ok().filter(|pins| self.followed.as_ref() != Some(pins))
+        else {
+            return;
+        };
+        match &pins.previous {
+            _ if self.has_pin(&pins.pin) => {}
+            Some(previous) if self.has_pin(previous) => match self.set_pin(previous, &pins.pin) {
+                Ok(()) => tracing::info!("the token's PIN was changed to the current one"),
+                Err(error) => tracing::warn!(%error, "the token keeps the previous PIN"),
+            },
+            _ => tracing::warn!(
+                "the configured PIN is no longer the token's, and the next login will fail; to \
+                 change the PIN, give the token's as the previous one"
+            ),
+        }
+        self.followed = Some(pins);
+    }
+
+    /// Changes the PIN for a caller. `old` is compared with the accepted PIN, so no try is spent.
+    pub(crate) fn change_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), OpenError> {
+        if self.has_pin(new) {
+            return Ok(());
+        }
+        if !self.has_pin(old) {
+            return Err(OpenError::WrongPin);
+        }
+        self.check_length(new)?;
+        let configured = self.configured()?;
+        self.overruled =
+            Some((configured, Pins::new(new.clone()).with_previous(Some(old.clone()))));
+        self.set_pin(old, new)
+    }
+
+    pub(crate) fn has_pin(&self, pin: &Pin) -> bool {
+        self.accepted.as_ref() == Some(pin)
+    }
+
+    fn set_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), OpenError> {
+        self.check_length(new)?;
+        self.call().set_pin(old, new)?;
+        self.accepted = Some(new.clone());
+        Ok(())
+    }
+
+    fn configured(&self) -> Result<Pins, OpenError> {
+        self.source.pins().map_err(|error| OpenError::PinSource(error.to_string()))
+    }
+
+    fn pins(&mut self) -> Result<Pins, OpenError> {
+        let configured = self.configured()?;
+        self.overruled.take_if(|(then, _)| *then != configured);
+        Ok(self.overruled.as_ref().map_or(configured, |(_, instead)| instead.clone()))
+    }
+
+    fn check_length(&self, pin: &Pin) -> Result<(), OpenError> {
+        match &self.facts.pin_bytes {
+            Some(allowed) if !allowed.contains(&pin.expose().len()) => {
+                Err(OpenError::PinLength { min: *allowed.start(), max: *allowed.end() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn log_in(&mut self, role: Role, pin: &Pin) -> Result<(), OpenError> {
+        let tries = self.call().pin_tries()?;
+        match tries {
+            Tries::Locked => return Err(OpenError::Locked),
+            Tries::Final => return Err(OpenError::FinalTry),
+            _ if self.attempts.was_refused(pin) => return Err(OpenError::WrongPin),
+            _ => self.check_length(pin)?,
+        }
+        self.attempts.begin(role, tries)?;
+        match self.call().log_in(pin) {
+            Ok(()) => {
+                self.accepted = Some(pin.clone());
+                self.attempts.forget()
+            }
+            Err(fault) if fault.kind == FaultKind::WrongPin => {
+                let left = self.call().pin_tries().unwrap_or(tries);
+                self.attempts.refused(pin, left).and(Err(OpenError::WrongPin))
+            }
+            Err(fault) if fault.kind == FaultKind::Locked => Err(OpenError::Locked),
+            Err(fault) => Err(fault.into()),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Changing a token so that a cut at any call leaves the old or the new, whole.
+
+use hsm_core::{DeviceId, Epoch, RecordKey, Tag};
+
+use super::{
+    Live, Volume,
+    label::{HEADER, Label, MARKER},
+    load::encode_header,
+    seal::FORMAT,
+    shelf::Shelf,
+};
+use crate::{
+    connection::Connection,
+    module::{Fault, FaultKind, tolerate},
+};
+
+/// A marker's label says it all, but an object with an empty value becomes a ghost on some cards.
+const MARKER_VALUE: [u8; 1] = [FORMAT];
+
+impl Volume {
+    pub(crate) fn write_header(
+        &mut self,
+        token: &mut Connection,
+        id: DeviceId,
+        promised: Epoch,
+    ) -> Result<(), Fault> {
+        if self.sealer.is_none() {
+            self.make_key(token)?;
+        }
+        self.write(token, HEADER, &encode_header(id, promised))
+    }
+
+    pub(crate) fn write_record(
+        &mut self,
+        token: &mut Connection,
+        key: &RecordKey,
+        encoded: &[u8],
+    ) -> Result<(), Fault> {
+        self.write(token, self.sealer()?.tagger.tag(key), encoded)
+    }
+
+    pub(crate) fn remove_record(
+        &mut self,
+        token: &mut Connection,
+        key: &RecordKey,
+    ) -> Result<(), Fault> {
+        let tag = self.sealer()?.tagger.tag(key);
+        match self.shelf.labels(tag)[..] {
+            [only] if !self.limits.tears => self.retire(token, &[only])?,
+            _ => {
+                let marker = Label { tag, generation: self.next_generation(tag)?, part: MARKER };
+                self.place(token, &[(marker, MARKER_VALUE.into())])?;
+                self.shelf.sweep(token, tag, None)?;
+            }
+        }
+        self.live.remove(&tag);
+        Ok(())
+    }
+
+    fn write(&mut self, token: &mut Connection, tag: Tag, plain: &[u8]) -> Result<(), Fault> {
+        let generation = self.next_generation(tag)?;
+        let values = self.sealer()?.seal(tag, generation, plain, self.limits.object_bytes);
+        let values = values.ok_or_else(|| {
+            Fault::new(FaultKind::OutOfMemory, "the record needs too many objects")
+        })?;
+        let live = Live { generation, parts: values.len() as u16, bytes: plain.len() as u64 };
+        let label = |generation, part| Label { tag, generation, part };
+        let mut objects: Vec<_> =
+            (0..).zip(values).map(|(part, value)| (label(generation, part), value)).collect();
+
+        // The pieces of a first write would look like a corrupt record. A marker says that they
+        // are not, and the write counts from the moment that the marker is gone.
+        let mut outdated = Vec::new();
+        if let Some(old) = self.live.get(&tag) {
+            outdated.extend((0..old.parts).map(|part| label(old.generation, part)));
+        } else if self.shelf.generations(tag).is_empty() && (self.limits.tears || live.parts > 1) {
+            outdated.push(label(generation, MARKER));
+            objects.insert(0, (label(generation, MARKER), MARKER_VALUE.into()));
+        }
+        self.place(token, &objects)?;
+        self.retire(token, &outdated)?;
+        self.shelf.sweep(token, tag, Some(generation))?;
+        self.live.insert(tag, live);
+        Ok(())
+    }
+
+    fn next_generation(&self, tag: Tag) -> Result<u32, Fault> {
+        let last = self.shelf.labels(tag).last().map_or(0, |label| label.generation);
+        last.checked_add(1).ok_or_else(|| Fault::other("the record has used up its generations"))
+    }
+
+    /// Creates objects and reads them back. On a failure it takes back what it can.
+    fn place(&mut self, token: &mut Connection, objects: &[(Label, Vec<u8>)]) -> Result<(), Fault> {
+        let needed = self.shelf.count + objects.len() as u64;
+        if self.limits.visible_objects.is_some_and(|visible| needed >= visible) {
+            return Err(Fault::new(
+                FaultKind::OutOfMemory,
+                "the module is at its limit of objects",
+            ));
+        }
+        let placed = self.create_and_verify(token, objects);
+        if placed.is_err() {
+            // A marker goes last, and only if all that it voids has gone.
+            for (label, _) in objects.iter().rev() {
+                if tolerate(self.shelf.destroy(token, *label))?.is_none() {
+                    break;
+                }
+            }
+        }
+        placed
+    }
+
+    fn create_and_verify(
+        &mut self,
+        token: &mut Connection,
+        objects: &[(Label, Vec<u8>)],
+    ) -> Result<(), Fault> {
+        for (label, value) in objects {
+            self.shelf.create(token, *label, value, self.limits.private)?;
+        }
+        if self.limits.verify_after_restart {
+            self.restart(token)?;
+        }
+        for (label, value) in objects {
+            match self.shelf.read(token, *label)? {
+                Some(stored) if stored == *value => {}
+                Some(stored) if stored.len() < value.len() => {
+                    let (kept, sent) = (stored.len(), value.len());
+                    return Err(Fault::other(format!(
+                        "it kept {kept} of an object's {sent} bytes; set a smaller object size"
+                    )));
+                }
+                _ => return Err(Fault::other("an object that it accepted did not read back")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Destroys objects that must be gone before a change is acknowledged.
+    fn retire(&mut self, token: &mut Connection, labels: &[Label]) -> Result<(), Fault> {
+        for label in labels {
+            self.shelf.destroy(token, *label)?;
+        }
+        if let Some(first) = labels.first().filter(|_| self.limits.verify_after_restart) {
+            self.restart(token)?;
+            if self.shelf.labels(first.tag).iter().any(|label| labels.contains(label)) {
+                return Err(Fault::other("an object that it destroyed is still there"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Empties the module's cache, so that what is read next comes from the token.
+    pub(super) fn restart(&mut self, token: &mut Connection) -> Result<(), Fault> {
+        // The old handles may name other objects in the new session.
+        self.shelf = Shelf::default();
+        token.open().map_err(|error| Fault::new(FaultKind::Disconnected, error.to_string()))?;
+        self.shelf = Shelf::list(token)?;
+        Ok(())
+    }
+}

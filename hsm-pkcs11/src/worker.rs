@@ -1,0 +1,272 @@
+//! The thread that owns the token.
+
+use std::{
+    fs::File,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use hsm_core::{DeviceError, DeviceId, DeviceInfo, Fence, Ledger, Pin, Record, RecordKey, Stamp};
+use tokio::sync::watch;
+
+use crate::{
+    OpenError, Pkcs11Config,
+    connection::Connection,
+    module::{Fault, FaultKind},
+    volume::Volume,
+};
+
+/// How often the token's presence and the PIN source are checked.
+const UPKEEP: Duration = Duration::from_secs(1);
+
+/// The longest pause between attempts to open a token that is away.
+const RETRY_ABSENT: Duration = Duration::from_secs(4);
+
+/// The same for a token that fails after the login, since each login writes to its flash.
+const RETRY_FAILING: Duration = Duration::from_secs(64);
+
+/// How long a card waits for its turn before it concludes that another agent hangs.
+const TURN_PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) type Job = Box<dyn FnOnce(&mut Worker) + Send>;
+
+/// How the last attempt to open the token ended, if one has.
+pub(crate) type Opening = Option<Result<(), OpenError>>;
+
+/// What the token held when it was last read or changed, or why that is not known.
+#[derive(Clone)]
+pub(crate) struct Memory(Arc<Mutex<Result<Ledger, String>>>);
+
+impl Memory {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(Mutex::new(Err("the token is being opened".into()))))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Result<Ledger, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn with<T>(&self, look: impl FnOnce(&mut Ledger) -> T) -> Result<T, DeviceError> {
+        self.lock().as_mut().map(look).map_err(|cause| DeviceError::Unavailable(cause.clone()))
+    }
+}
+
+pub(crate) struct Worker {
+    config: Pkcs11Config,
+    token: Connection,
+    volume: Option<Volume>,
+    memory: Memory,
+    info: watch::Sender<DeviceInfo>,
+    opening: watch::Sender<Opening>,
+    /// When the token is next read: a scrub if it is open, and otherwise another attempt.
+    next_reading: Option<Instant>,
+    pause: Duration,
+    stopped: bool,
+}
+
+impl Worker {
+    pub(crate) fn new(config: Pkcs11Config, token: Connection, memory: Memory) -> Self {
+        Self {
+            config,
+            token,
+            volume: None,
+            memory,
+            info: watch::Sender::default(),
+            opening: watch::Sender::new(None),
+            next_reading: Some(Instant::now()),
+            pause: UPKEEP,
+            stopped: false,
+        }
+    }
+
+    pub(crate) fn subscribe(&self) -> (watch::Receiver<DeviceInfo>, watch::Receiver<Opening>) {
+        (self.info.subscribe(), self.opening.subscribe())
+    }
+
+    pub(crate) fn run(mut self, jobs: &Receiver<Job>) {
+        let mut next_upkeep = Instant::now();
+        while !self.stopped {
+            if Instant::now() >= next_upkeep {
+                self.upkeep();
+                next_upkeep = Instant::now() + UPKEEP.min(self.config.hang_after / 4);
+            }
+            self.token.pulse.beat();
+            match jobs.recv_timeout(next_upkeep.saturating_duration_since(Instant::now())) {
+                Ok(job) => job(&mut self),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => self.stop(),
+            }
+        }
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.stopped = true;
+        self.close("the client was closed".into());
+    }
+
+    fn upkeep(&mut self) {
+        if self.volume.is_some() {
+            match self.token.call().check_present() {
+                Ok(()) => self.token.follow_pins(),
+                Err(fault) => {
+                    tracing::warn!(%fault, "the token is gone");
+                    self.close(fault.to_string());
+                    self.next_reading = Some(Instant::now());
+                }
+            }
+        }
+        if self.next_reading.is_some_and(|due| Instant::now() >= due) {
+            // The outcome is in `opening` and in `memory`.
+            drop(self.reload());
+        }
+    }
+
+    fn close(&mut self, cause: String) {
+        *self.memory.lock() = Err(cause);
+        self.volume = None;
+        self.token.close();
+    }
+
+    /// Reads the token anew, and says whether it holds what was being served.
+    pub(crate) fn reload(&mut self) -> Result<bool, DeviceError> {
+        let mut longest_pause = RETRY_ABSENT;
+        let loaded = self.token.open().and_then(|()| {
+            longest_pause = RETRY_FAILING;
+            Volume::load(&mut self.token, self.config.overrides)
+        });
+        let outcome = loaded.as_ref().map(drop).map_err(OpenError::clone);
+        let result = match loaded {
+            Ok((volume, ledger)) => Ok(self.serve(volume, ledger)),
+            Err(error) => {
+                self.close(error.to_string());
+                self.next_reading = Some(Instant::now() + self.pause.min(longest_pause));
+                self.pause = longest_pause.min(self.pause * 2);
+                Err(DeviceError::Unavailable(error.to_string()))
+            }
+        };
+        let earlier = self.opening.send_replace(Some(outcome.clone()));
+        // The first outcome is for whoever opened the client to report.
+        match outcome {
+            _ if earlier.is_none_or(|earlier| earlier == outcome) => {}
+            Ok(()) => tracing::info!("the token is open"),
+            Err(error) => tracing::warn!(%error, "the token does not open"),
+        }
+        result
+    }
+
+    fn serve(&mut self, volume: Volume, ledger: Ledger) -> bool {
+        self.info.send_replace(volume.info(&self.token.facts));
+        let mut memory = self.memory.lock();
+        let served = memory.as_mut().ok().filter(|served| served.holds_the_same_as(&ledger));
+        let same = served.map(|served| served.set_capacity(volume.capacity())).is_some();
+        if !same {
+            *memory = Ok(ledger);
+        }
+        self.volume = Some(volume);
+        self.next_reading = Instant::now().checked_add(self.config.scrub_interval);
+        self.pause = UPKEEP;
+        same
+    }
+
+    pub(crate) fn promise(&mut self, fence: Fence) -> Result<(), DeviceError> {
+        let admitted =
+            self.memory.with(|ledger| ledger.admit_promise(fence, DeviceId::random()))?;
+        let Some(id) = admitted? else { return Ok(()) };
+        self.apply(0, |volume, token| volume.write_header(token, id, fence.epoch))?;
+        if let Some(volume) = &self.volume {
+            self.info.send_replace(volume.info(&self.token.facts));
+        }
+        self.commit(|ledger| ledger.promised(fence, id))
+    }
+
+    pub(crate) fn store(&mut self, fence: Fence, record: Record) -> Result<(), DeviceError> {
+        let encoded = record.encode();
+        let bytes = encoded.len() as u64;
+        self.memory.with(|ledger| ledger.admit_store(fence, &record, bytes))??;
+        self.apply(bytes, |volume, token| volume.write_record(token, record.key(), &encoded))?;
+        self.commit(|ledger| ledger.stored(record, bytes))
+    }
+
+    pub(crate) fn purge(
+        &mut self,
+        fence: Fence,
+        key: &RecordKey,
+        stamp: Stamp,
+    ) -> Result<(), DeviceError> {
+        if !self.memory.with(|ledger| ledger.admit_purge(fence, key, stamp))?? {
+            return Ok(());
+        }
+        self.apply(0, |volume, token| volume.remove_record(token, key))?;
+        self.commit(|ledger| ledger.purged(key))
+    }
+
+    pub(crate) fn change_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {
+        self.memory.with(|_| ())?;
+        let refusal = |cause: &dyn ToString| Err(DeviceError::PinRefused(cause.to_string()));
+        match self.token.change_pin(old, new) {
+            Ok(()) => Ok(()),
+            Err(OpenError::WrongPin) => refusal(&"the old PIN is not this token's"),
+            // The login tells which PIN the token has now, and finishes the change.
+            Err(OpenError::Token(cause)) => {
+                self.reload()?;
+                self.token.has_pin(new).then_some(()).ok_or(DeviceError::Failed(cause))
+            }
+            Err(error) => refusal(&error),
+        }
+    }
+
+    /// Changes the token. After a fault nothing is assumed: the token is read again.
+    fn apply(
+        &mut self,
+        bytes: u64,
+        change: impl Fn(&mut Volume, &mut Connection) -> Result<(), Fault>,
+    ) -> Result<(), DeviceError> {
+        let _turn = self.take_turn();
+        let mut may_retry = true;
+        loop {
+            let volume = self.volume.as_mut().ok_or(DeviceError::Late)?;
+            let Err(fault) = change(volume, &mut self.token) else { return Ok(()) };
+            let needed = volume.capacity().map_or(1, |room| room.objects_for(bytes));
+            tracing::warn!(%fault, "a change failed, so the token is read again");
+            match (fault.kind, self.reload()) {
+                // Some tokens drop a login that has been idle.
+                (FaultKind::Disconnected, Ok(true)) if may_retry => may_retry = false,
+                (FaultKind::OutOfMemory, Ok(true)) => {
+                    return Err(DeviceError::Full { needed, free: 0 });
+                }
+                _ => return Err(DeviceError::Failed(fault.to_string())),
+            }
+        }
+    }
+
+    fn commit(&mut self, record: impl FnOnce(&mut Ledger)) -> Result<(), DeviceError> {
+        let capacity = self.volume.as_ref().and_then(Volume::capacity);
+        self.memory.with(|ledger| {
+            record(ledger);
+            ledger.set_capacity(capacity);
+        })
+    }
+
+    /// Locks the file that the cards of one machine share, until the result is dropped.
+    fn take_turn(&self) -> Option<File> {
+        let is_card = self.volume.as_ref()?.limits.tears;
+        let path = self.config.write_lock.as_ref().filter(|_| is_card)?;
+        let file = File::options().create(true).append(true).open(path);
+        let file = file
+            .inspect_err(|error| tracing::warn!(%error, ?path, "writing without the write lock"))
+            .ok()?;
+        let began = Instant::now();
+        while file.try_lock().is_err() {
+            if began.elapsed() > TURN_PATIENCE {
+                tracing::warn!(?path, "writing without the write lock, which another agent keeps");
+                return None;
+            }
+            self.token.pulse.beat();
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Some(file)
+    }
+}

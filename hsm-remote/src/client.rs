@@ -1,0 +1,146 @@
+//! The client of an agent.
+
+use std::{io, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use hsm_core::{
+    Cursor, DeviceError, DeviceInfo, Fence, HsmClient, Inventory, Pin, Record, RecordKey, Stamp,
+};
+use hyper_util::rt::TokioIo;
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::{
+    Response, Status,
+    transport::{Channel, Endpoint, Uri},
+};
+
+use crate::{
+    HTTP2, MESSAGE_BYTES,
+    proto::{self, device_client::DeviceClient},
+    wire::{check, copied, decode_read, encode_record},
+};
+
+const QUERY_DEADLINE: Duration = Duration::from_secs(3);
+const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
+const SCRUB_DEADLINE: Duration = Duration::from_secs(600);
+
+/// A connection whose other end has vanished is given up after twice this.
+const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// A device behind an agent. It connects when first used, and again whenever it must.
+///
+/// A query has 3 seconds, a change 60 and a scrub 600.
+#[derive(Clone, Debug)]
+pub struct RemoteClient {
+    device: DeviceClient<Channel>,
+}
+
+/// Text that is not the address of an agent.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an address; write it as HOST:PORT")]
+pub struct InvalidAddress(String);
+
+impl RemoteClient {
+    /// The agent at `HOST:PORT`, whose certificate must carry `name`.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn new(
+        address: &str,
+        name: ServerName<'static>,
+        mut tls: ClientConfig,
+    ) -> Result<Self, InvalidAddress> {
+        // The scheme is for tonic, which must not add a TLS of its own.
+        let uri = format!("http://{address}").parse::<Uri>().ok().filter(|uri| {
+            uri.port().is_some()
+                && uri.host().is_some_and(|host| !host.is_empty())
+                && uri.authority().is_some_and(|it| it == address && !address.contains('@'))
+        });
+        let endpoint = Endpoint::from(uri.ok_or_else(|| InvalidAddress(address.into()))?)
+            .connect_timeout(QUERY_DEADLINE * 2)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE);
+
+        tls.alpn_protocols = vec![HTTP2.into()];
+        let (tls, address) = (TlsConnector::from(Arc::new(tls)), Arc::<str>::from(address));
+        let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (tls, address, name) = (tls.clone(), address.clone(), name.clone());
+            async move {
+                let socket = TcpStream::connect(&*address).await?;
+                socket.set_nodelay(true)?;
+                io::Result::Ok(TokioIo::new(tls.connect(name, socket).await?))
+            }
+        }));
+        Ok(Self { device: DeviceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES) })
+    }
+}
+
+async fn within<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, DeviceError> {
+    let status = match tokio::time::timeout(deadline, call).await {
+        Ok(Ok(response)) => return Ok(response.into_inner()),
+        Ok(Err(status)) => status,
+        Err(_) => return Err(DeviceError::Timeout),
+    };
+    let causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
+    let cause = causes.last().map_or_else(|| status.message().into(), ToString::to_string);
+    Err(DeviceError::Unavailable(format!("its agent can't be reached: {cause}")))
+}
+
+#[async_trait]
+impl HsmClient for RemoteClient {
+    async fn info(&self) -> Result<DeviceInfo, DeviceError> {
+        let mut reply =
+            within(QUERY_DEADLINE, self.device.clone().info(proto::InfoRequest {})).await?;
+        check(reply.failure.take()).map(|()| reply.into())
+    }
+
+    async fn inventory(&self, since: Option<Cursor>) -> Result<Inventory, DeviceError> {
+        let request = proto::InventoryRequest { since: since.map(Into::into) };
+        let mut reply = within(QUERY_DEADLINE, self.device.clone().inventory(request)).await?;
+        check(reply.failure.take())?;
+        Ok(reply.try_into()?)
+    }
+
+    async fn read(&self, key: &RecordKey) -> Result<Option<Record>, DeviceError> {
+        let request = proto::ReadRequest { key: key.as_str().into() };
+        decode_read(within(QUERY_DEADLINE, self.device.clone().read(request)).await?)
+    }
+
+    async fn promise(&self, fence: Fence) -> Result<(), DeviceError> {
+        let request = proto::Fence::from(fence);
+        check(within(CHANGE_DEADLINE, self.device.clone().promise(request)).await?.failure)
+    }
+
+    async fn store(&self, fence: Fence, record: Record) -> Result<(), DeviceError> {
+        let request =
+            proto::StoreRequest { fence: Some(fence.into()), record: encode_record(&record) };
+        check(within(CHANGE_DEADLINE, self.device.clone().store(request)).await?.failure)
+    }
+
+    async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError> {
+        let stamp = Bytes::copy_from_slice(&stamp.to_bytes());
+        let request =
+            proto::PurgeRequest { fence: Some(fence.into()), key: key.as_str().into(), stamp };
+        check(within(CHANGE_DEADLINE, self.device.clone().purge(request)).await?.failure)
+    }
+
+    async fn scrub(&self) -> Result<(), DeviceError> {
+        check(
+            within(SCRUB_DEADLINE, self.device.clone().scrub(proto::ScrubRequest {}))
+                .await?
+                .failure,
+        )
+    }
+
+    async fn change_pin(&self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {
+        let [old_pin, new_pin] = [old, new].map(|pin| copied(pin.expose().as_bytes()));
+        let request = proto::ChangePinRequest { old_pin, new_pin };
+        check(within(CHANGE_DEADLINE, self.device.clone().change_pin(request)).await?.failure)
+    }
+}

@@ -1,0 +1,22 @@
+//! The [`HsmClient`](hsm_core::HsmClient) trait of hsm-secrets over gRPC with mutual TLS.
+//!
+//! [`serve`] offers any backend on a socket, and [`RemoteClient`] is the backend at the other end.
+//! Who may connect is decided by the TLS settings that they are given; the `hsm-trust` crate makes
+//! settings under which an agent accepts the operator alone.
+
+mod client;
+mod server;
+mod wire;
+
+pub use client::{InvalidAddress, RemoteClient};
+pub use server::{ServeError, serve};
+
+#[allow(unreachable_pub, reason = "generated")]
+mod proto {
+    tonic::include_proto!("hsm.secrets.v1");
+}
+
+/// The complete inventory of 200,000 paths of the longest kind fits.
+const MESSAGE_BYTES: usize = 64 << 20;
+
+const HTTP2: &[u8] = b"h2";

@@ -1,0 +1,121 @@
+//! Looking after the set and its devices.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use hsm_core::{DeviceError, DeviceInfo, HsmClient, Pin, SecretPath, SetId};
+use hsm_mirror::{Mirror, Request};
+use tokio::time::timeout;
+
+use crate::{
+    CopyState, Error, Report, SetChange, Standing, Store,
+    driver::{CHANGE_DEADLINE, QUERY_DEADLINE, bounded},
+};
+
+/// How long an answer that lists each device waits for a slow one.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(250);
+
+/// A full USB token takes minutes to read.
+const SCRUB_DEADLINE: Duration = Duration::from_secs(600);
+
+/// What each device said, with its name.
+type PerDevice<T> = Vec<(String, T)>;
+
+impl Store {
+    /// The set and its devices. It asks them first, but waits only briefly for a slow one.
+    pub async fn report(&self) -> Result<Report, Error> {
+        // The report itself shows who has not answered.
+        drop(timeout(STRAGGLER_WAIT, self.request(Request::Probe)).await);
+        self.look(Mirror::report).await
+    }
+
+    /// For each device of the set that has been heard: the records in which it is behind.
+    pub async fn lag(&self) -> Result<PerDevice<usize>, Error> {
+        Ok(self.named(self.look(Mirror::lag).await?))
+    }
+
+    /// How each member stands with a path. It waits briefly for changes that are on their way.
+    pub async fn copies(&self, path: &SecretPath) -> Result<PerDevice<CopyState>, Error> {
+        let (landed, now) = (path.clone(), path.clone());
+        let landed = self.when(move |mirror| {
+            Some(mirror.copies(&landed)).filter(|all| !all.contains(&Some(CopyState::Pending)))
+        });
+        Ok(self.named(match timeout(STRAGGLER_WAIT, landed).await {
+            Ok(Some(copies)) => copies,
+            _ => self.look(move |mirror| mirror.copies(&now)).await?,
+        }))
+    }
+
+    /// Waits until a set is formed or found, and gives its id; `None` if the store has stopped.
+    pub async fn set_id(&self) -> Option<SetId> {
+        *self.driver.pinned.clone().wait_for(Option::is_some).await.ok()?
+    }
+
+    /// Changes the set. A change of members or policy is finished in the background, also across
+    /// restarts; [`Store::until_stable`] waits for that.
+    pub async fn configure(&self, change: SetChange) -> Result<(), Error> {
+        self.request(Request::Configure(change)).await.map(drop)
+    }
+
+    /// Waits until no change of members or policy is under way, for however long that takes.
+    pub async fn until_stable(&self) -> Result<Report, Error> {
+        self.request(Request::Probe).await?;
+        let stable = self.when(|mirror| mirror.is_stable().then(|| mirror.report()));
+        stable.await.ok_or(Error::Timeout)
+    }
+
+    /// What each device says about itself.
+    pub async fn device_infos(&self) -> PerDevice<Result<DeviceInfo, DeviceError>> {
+        self.on_each(QUERY_DEADLINE, |_| true, |device| device.info()).await
+    }
+
+    /// Has each device read its storage again. What it finds corrupt is then repaired.
+    pub async fn scrub(&self) -> PerDevice<Result<(), DeviceError>> {
+        self.on_each(SCRUB_DEADLINE, |_| true, |device| device.scrub()).await
+    }
+
+    /// Changes the PIN of each device that is, or may be, of the set.
+    ///
+    /// First record both PINs where the agents read them. A device that misses this call, through
+    /// a crash or in a drawer, then changes its PIN by itself.
+    pub async fn change_pin(
+        &self,
+        old: &Pin,
+        new: &Pin,
+    ) -> Result<PerDevice<Result<(), DeviceError>>, Error> {
+        let report = self.report().await?;
+        let ours = |at: usize| !matches!(report.devices[at].standing, Standing::Stranger);
+        Ok(self.on_each(CHANGE_DEADLINE, ours, |device| device.change_pin(old, new)).await)
+    }
+
+    /// Whether the store's task still runs. It ends early only through a bug.
+    pub fn is_running(&self) -> bool {
+        !self.driver.commands.is_closed()
+    }
+
+    async fn on_each<'a, T, Call: Future<Output = Result<T, DeviceError>>>(
+        &'a self,
+        deadline: Duration,
+        wanted: impl Fn(usize) -> bool,
+        call: impl Fn(&'a dyn HsmClient) -> Call,
+    ) -> PerDevice<Result<T, DeviceError>> {
+        let mut calls = Vec::new();
+        for (_, device) in self.driver.devices.iter().enumerate().filter(|(at, _)| wanted(*at)) {
+            let call = bounded(deadline, call(&*device.client));
+            calls.push(async { (device.name.clone(), call.await) });
+        }
+        join_all(calls).await
+    }
+
+    async fn look<T: Send + 'static>(
+        &self,
+        look: impl Fn(&Mirror) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.when(move |mirror| Some(look(mirror))).await.ok_or(Error::Timeout)
+    }
+
+    fn named<T>(&self, items: Vec<Option<T>>) -> PerDevice<T> {
+        let named = self.driver.devices.iter().zip(items);
+        named.filter_map(|(device, item)| Some((device.name.clone(), item?))).collect()
+    }
+}

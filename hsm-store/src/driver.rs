@@ -1,0 +1,214 @@
+//! The task that owns the mirror, makes its calls and keeps its time.
+
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use hsm_core::{DeviceError, HsmClient, Inventory, Record, RecordKey, SetId};
+use hsm_mirror::{
+    Action, Call, Change, Error, Event, LinkId, Mirror, Reply, Report, Request, RequestId,
+};
+use tokio::{
+    sync::{OwnedSemaphorePermit, broadcast, mpsc, oneshot, watch},
+    task::JoinSet,
+    time::{Instant, MissedTickBehavior},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// A device answers queries from memory.
+pub(crate) const QUERY_DEADLINE: Duration = Duration::from_secs(3);
+
+/// A USB token may take many seconds over a large record.
+pub(crate) const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
+
+const QUEUED_COMMANDS: usize = 1024;
+
+/// A watcher that is further behind gets [`Event::Resync`].
+const QUEUED_EVENTS: usize = 1024;
+
+/// Gives the Unix time in milliseconds.
+pub(crate) type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
+
+/// Looks at the mirror after each step, until it returns true.
+pub(crate) type Observer = Box<dyn FnMut(&Mirror) -> bool + Send>;
+
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) client: Arc<dyn HsmClient>,
+}
+
+pub(crate) enum Command {
+    Submit(Request, Caller),
+    Observe(Observer),
+}
+
+pub(crate) struct Caller {
+    pub(crate) reply: oneshot::Sender<Result<Reply, Error>>,
+    pub(crate) deadline: Instant,
+    pub(crate) _admission: OwnedSemaphorePermit,
+}
+
+/// The ways to a running driver.
+pub(crate) struct Handle {
+    pub(crate) commands: mpsc::Sender<Command>,
+    pub(crate) events: broadcast::Sender<Event>,
+    pub(crate) pinned: watch::Receiver<Option<SetId>>,
+    pub(crate) devices: Arc<[Device]>,
+}
+
+enum Answer {
+    Polled(Result<Inventory, DeviceError>),
+    Fetched(RecordKey, Result<Option<Record>, DeviceError>),
+    Changed(Result<(), DeviceError>),
+}
+
+pub(crate) struct Driver {
+    mirror: Mirror,
+    devices: Arc<[Device]>,
+    clock: Clock,
+    calls: JoinSet<(LinkId, Answer)>,
+    callers: BTreeMap<RequestId, Caller>,
+    observers: Vec<Observer>,
+    events: broadcast::Sender<Event>,
+    pinned: watch::Sender<Option<SetId>>,
+    logged: Report,
+}
+
+impl Driver {
+    pub(crate) fn spawn(
+        mirror: Mirror,
+        devices: Arc<[Device]>,
+        clock: Clock,
+        pinned: Option<SetId>,
+    ) -> Handle {
+        let (commands, inbox) = mpsc::channel(QUEUED_COMMANDS);
+        let driver = Self {
+            logged: mirror.report(),
+            mirror,
+            devices: devices.clone(),
+            clock,
+            calls: JoinSet::new(),
+            callers: BTreeMap::new(),
+            observers: Vec::new(),
+            events: broadcast::Sender::new(QUEUED_EVENTS),
+            pinned: watch::Sender::new(pinned),
+        };
+        let (events, pinned) = (driver.events.clone(), driver.pinned.subscribe());
+        tokio::spawn(driver.run(inbox));
+        Handle { commands, events, pinned, devices }
+    }
+
+    async fn run(mut self, mut inbox: mpsc::Receiver<Command>) {
+        let mut heartbeat = tokio::time::interval(HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                _ = heartbeat.tick() => self.beat(),
+                Some(Ok(answer)) = self.calls.join_next() => self.hear(answer),
+                command = inbox.recv() => match command {
+                    Some(command) => self.obey(command),
+                    None => return,
+                },
+            }
+            // What has piled up is taken in first, so that one poll confirms many reads.
+            while let Some(Ok(answer)) = self.calls.try_join_next() {
+                self.hear(answer);
+            }
+            for command in std::iter::from_fn(|| inbox.try_recv().ok()).take(QUEUED_COMMANDS) {
+                self.obey(command);
+            }
+            while let Some(action) = self.mirror.poll_action() {
+                self.act(action);
+            }
+            self.observers.retain_mut(|observer| !observer(&self.mirror));
+        }
+    }
+
+    fn beat(&mut self) {
+        self.mirror.tick((self.clock)());
+        let now = Instant::now();
+        for (id, caller) in &self.callers {
+            if caller.deadline <= now || caller.reply.is_closed() {
+                self.mirror.cancel(*id);
+            }
+        }
+        let report = self.mirror.report();
+        let changed = report.devices.iter().zip(&self.logged.devices).filter(|(now, then)| {
+            (now.present, now.standing, &now.error) != (then.present, then.standing, &then.error)
+        });
+        for (device, _) in changed {
+            match &device.error {
+                Some(error) => tracing::warn!(device = device.name, %error, "a device is failing"),
+                None => tracing::info!(device = device.name, "the device {}", device.standing),
+            }
+        }
+        self.logged = report;
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Submit(request, caller) => {
+                self.callers.insert(self.mirror.submit(request, (self.clock)()), caller);
+            }
+            Command::Observe(observer) => self.observers.push(observer),
+        }
+    }
+
+    fn hear(&mut self, (link, answer): (LinkId, Answer)) {
+        match answer {
+            Answer::Polled(answer) => self.mirror.polled(link, answer),
+            Answer::Fetched(key, answer) => self.mirror.fetched(link, &key, answer),
+            Answer::Changed(answer) => self.mirror.changed(link, answer),
+        }
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Call(link, call) => {
+                let client = self.devices[link].client.clone();
+                self.calls.spawn(async move { (link, make_call(&*client, call).await) });
+            }
+            // A caller that has left, and a store that nobody watches, need no word.
+            Action::Finish(id, result) => {
+                drop(self.callers.remove(&id).map(|caller| caller.reply.send(result)));
+            }
+            Action::Announce(event) => drop(self.events.send(event)),
+            Action::Pin(set) => drop(self.pinned.send_replace(Some(set))),
+        }
+    }
+}
+
+async fn make_call(client: &dyn HsmClient, call: Call) -> Answer {
+    match call {
+        Call::Poll(since) => {
+            Answer::Polled(bounded(QUERY_DEADLINE, async { client.inventory(since).await }).await)
+        }
+        Call::Fetch(key) => {
+            let answer = bounded(QUERY_DEADLINE, async { client.read(&key).await }).await;
+            Answer::Fetched(key, answer)
+        }
+        Call::Change(fence, change) => {
+            let call = async {
+                match change {
+                    Change::Promise => client.promise(fence).await,
+                    Change::Store(record) => client.store(fence, record).await,
+                    Change::Purge(key, stamp) => client.purge(fence, &key, stamp).await,
+                }
+            };
+            Answer::Changed(bounded(CHANGE_DEADLINE, call).await)
+        }
+    }
+}
+
+/// Gives an answer whatever the backend does: the mirror waits for one.
+pub(crate) async fn bounded<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, DeviceError>>,
+) -> Result<T, DeviceError> {
+    match tokio::time::timeout(deadline, AssertUnwindSafe(call).catch_unwind()).await {
+        Ok(Ok(answer)) => answer,
+        Ok(Err(_)) => Err(DeviceError::Failed("its backend panicked".into())),
+        Err(_) => Err(DeviceError::Timeout),
+    }
+}

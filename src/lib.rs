@@ -1,0 +1,1 @@
+//! Holds the top-level examples and benchmarks. The product is in the `hsm-*` crates.
