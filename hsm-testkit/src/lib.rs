@@ -1,1 +1,49 @@
-//! x
+//! Real tokens, processes and a Kubernetes control plane, for tests and the demo.
+//!
+//! Everything here stays on loopback, and ends with the value that started it.
+
+mod cluster;
+mod dev;
+mod http;
+mod process;
+pub mod tools;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+pub use cluster::ControlPlane;
+pub use dev::{Dev, DeviceEntry, Manifest};
+pub use http::{Answer, Http};
+pub use process::{Process, Signal, free_port};
+
+/// Long enough for a loaded machine. Only a test that is about to fail waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Tries until it succeeds, or gives the last error.
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if began.elapsed() < PATIENCE && !error.is::<process::Ended>() => {
+                std::thread::sleep(Duration::from_millis(10) + began.elapsed() / 20);
+            }
+            outcome => return outcome.with_context(|| format!("waiting until {what}")),
+        }
+    }
+}
+
+/// A number that `cargo xtask test` passes on to a long, randomised test.
+///
+/// # Panics
+///
+/// If the variable is set to something else.
+pub fn setting(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a whole number"))
+}
+
+/// A directory that only its owner may enter, and that is removed when dropped.
+pub fn scratch(prefix: &str) -> Result<tempfile::TempDir> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    Ok(tempfile::Builder::new().prefix(prefix).permissions(private).tempdir()?)
+}

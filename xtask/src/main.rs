@@ -1,1 +1,78 @@
-fn main() {}
+//! The project's own commands. Each installs what it needs.
+
+mod demo;
+mod test;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use serde_json::Value;
+
+/// The project's own commands. Each installs what it needs
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Take a secret from three SoftHSM tokens to a Secret in a local cluster
+    Demo {
+        /// Exit at the end, instead of staying up
+        #[arg(long)]
+        once: bool,
+    },
+    /// Run every test, or one suite
+    Test(test::Args),
+}
+
+/// A program that cargo has built.
+struct Artifact {
+    /// The directory of its package.
+    package: PathBuf,
+    name: String,
+    executable: PathBuf,
+    is_test: bool,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo { once } => demo::run(once).map(|()| ExitCode::SUCCESS),
+        Task::Test(args) => test::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` sets these for us, and some build scripts run again whenever one of them changes.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Runs a cargo command that builds, and gives the programs that it has built or found fresh.
+fn build(arguments: &[&str]) -> Result<Vec<Artifact>> {
+    let mut command = cargo();
+    command.args(arguments).args(["--locked", "--message-format=json-render-diagnostics"]);
+    let output = command.stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "the build has failed");
+    let artifact = |line: &str| {
+        let message: Value = serde_json::from_str(line).ok()?;
+        Some(Artifact {
+            package: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+            name: message["target"]["name"].as_str()?.into(),
+            executable: message["executable"].as_str()?.into(),
+            is_test: message["profile"]["test"] == true,
+        })
+    };
+    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(artifact).collect())
+}

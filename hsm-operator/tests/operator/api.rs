@@ -1,0 +1,187 @@
+//! The shapes of the REST API, and its refusals.
+
+use anyhow::{Context, Result};
+use hsm_testkit::Http;
+use serde_json::{Value, json};
+
+use crate::{scratch, start};
+
+#[test]
+fn answers_have_the_shapes_of_the_go_operator() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    let api = &dev.api;
+
+    let health = Http::new(&dev.manifest.url).get("/api/v1/health")?;
+    assert_eq!(health.headers["content-type"], "application/json; charset=utf-8");
+    assert_eq!(health.body["success"], true);
+    let health = health.data(200)?;
+    assert_eq!((&health["status"], &health["active_nodes"]), (&json!("healthy"), &json!(3)));
+    assert_eq!(
+        (&health["hsm_connected"], &health["replication_enabled"]),
+        (&json!(true), &json!(true))
+    );
+    let devices = json!({ "device-1": true, "device-2": true, "device-3": true });
+    assert_eq!(
+        api.get("/hsm/status")?.data(200)?,
+        json!({ "devices": devices, "totalDevices": 3 })
+    );
+    assert_eq!(api.get("/hsm/info")?.data(200)?["deviceInfos"]["device-2"]["Model"], "SoftHSM v2");
+
+    assert_eq!(
+        api.get("/hsm/secrets")?.data(200)?,
+        json!({ "secrets": [], "count": 0, "stale": false })
+    );
+    assert_eq!(api.get("/hsm/secrets/database")?.error(), (404, "secret_not_found"));
+    assert_eq!(api.secret("DELETE", "database", "")?.status, 200);
+    assert_eq!(dev.report()?["set"], Value::Null, "only a write forms the set");
+
+    let body = r#"{"Data":{"k":"v","none":null},"tags":[1],"metadata":{"dataType":"pem","labels":{"a":"b","sync.version":"9"}}}"#;
+    let written = api.secret("POST", "team/db.main", body)?.data(201)?;
+    assert_eq!((&written["path"], &written["keys"]), (&json!("team/db.main"), &json!(2)));
+    assert_eq!(api.secret("PUT", "team/db.main", body)?.data(201)?["changed"], false);
+    let read = api.secret("GET", "team/db.main", "")?.data(200)?;
+    assert_eq!(read["data"], json!({ "k": "dg==", "none": "" }));
+    assert_eq!(
+        api.get("/hsm/secrets/team%2Fdb.main/checksum")?.data(200)?["checksum"],
+        read["checksum"]
+    );
+    let metadata = &api.get("/hsm/secrets/team%2Fdb.main/metadata")?.data(200)?["metadata"];
+    assert_eq!(
+        (&metadata["dataType"], &metadata["labels"]["sync.version"]),
+        (&json!("pem"), &json!("1"))
+    );
+    assert_eq!(
+        metadata["labels"]["sync.timestamp"].as_str().map(str::len),
+        Some("2000-01-01T00:00:00Z".len())
+    );
+
+    api.put("other", json!({ "k": "v" }))?;
+    let listed = api.get("/hsm/secrets?prefix=team&page=7")?.data(200)?;
+    assert_eq!(
+        listed,
+        json!({ "secrets": ["team/db.main"], "count": 1, "prefix": "team", "stale": false })
+    );
+    let deleted = api.secret("DELETE", "other", "")?;
+    // A busy machine may leave the third device behind for a moment, and the answer says so.
+    let all = deleted.body["data"]["deviceResults"]
+        .as_object()
+        .context("no results")?
+        .values()
+        .all(|it| it["success"] == true);
+    assert_eq!(
+        (deleted.status, &deleted.body["data"]["devices"]),
+        (if all { 200 } else { 206 }, &json!(3))
+    );
+    assert_eq!(api.read("other")?, Value::Null);
+    Ok(())
+}
+
+#[test]
+fn only_health_is_open() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    dev.api.put("health", json!({ "k": "v" }))?;
+    let stranger = Http::new(format!("{}/api/v1", dev.manifest.url));
+    for (client, code) in [
+        (stranger.clone(), "MISSING_AUTH_HEADER"),
+        (stranger.with("Authorization", &dev.manifest.token), "INVALID_AUTH_FORMAT"),
+        (
+            stranger.with("Authorization", &format!("Bearer {}0", dev.manifest.token)),
+            "INVALID_TOKEN",
+        ),
+    ] {
+        for method in ["GET", "PUT", "POST", "PATCH", "DELETE"] {
+            for path in [
+                "/hsm/secrets",
+                "/hsm/secrets/health",
+                "/hsm/secrets/health/k",
+                "/hsm/status",
+                "/hsm/devices/device-1",
+                "/hsm/watch",
+                "/nothing",
+            ] {
+                assert_eq!(client.send(method, path, "")?.error(), (401, code), "{method} {path}");
+            }
+        }
+    }
+    assert_eq!(dev.api.read("health")?, json!({ "k": "v" }));
+    assert_eq!(dev.api.get("/nothing")?.error(), (404, "route_not_found"));
+    Ok(())
+}
+
+#[test]
+fn bad_input_is_named_and_changes_nothing() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    let revision = dev.api.put("db", json!({ "k": "kept" }))?["revision"].clone();
+
+    let long = "x".repeat(254);
+    for (path, cause) in [
+        ("a%20b", "' '"),
+        ("a%2F%2Fb", "empty segment"),
+        ("a%2F..%2Fdb", "'..'"),
+        ("a%252Fb", "'%'"),
+        ("%FF", "UTF-8"),
+        (&long, "253"),
+    ] {
+        for method in ["GET", "PUT", "DELETE"] {
+            let body = if method == "PUT" { r#"{"data":{"k":"v"}}"# } else { "" };
+            let answer = dev.api.send(method, &format!("/hsm/secrets/{path}"), body)?;
+            assert_eq!(answer.error(), (400, "invalid_path"), "{method} {path}");
+            assert!(answer.message().contains(cause), "{answer:?}");
+        }
+    }
+
+    let sized = |bytes| json!({ "data": { "k": "x".repeat(bytes) } }).to_string().into_bytes();
+    let many =
+        json!({ "data": (0..1001).map(|key| (key.to_string(), json!(""))).collect::<Value>() });
+    let (parse, invalid, large) =
+        ((400, "parse_error"), (400, "invalid_secret"), (413, "too_large"));
+    for (body, error, cause) in [
+        (br#"{"data":{}}"#.to_vec(), invalid, "empty"),
+        (br#"{"data":{"_metadata":"hunter2"}}"#.into(), invalid, "reserved"),
+        (br#"{"data":{"k":"hunter2","k":"b"}}"#.into(), invalid, "twice"),
+        (br#"{"data":{"k":"a"},"DATA":{"k":"hunter2"}}"#.into(), parse, "twice"),
+        (br#"{"data":null}"#.into(), parse, "no data"),
+        (br#"{"data":"hunter2"}"#.into(), parse, "object"),
+        (br#""hunter2""#.into(), parse, "object"),
+        (br#"{"data":{"k":["hunter2"]}}"#.into(), parse, r#""k" is not a string"#),
+        (br#"{"data":{"k":"hunter2\ud800"}}"#.into(), parse, "escape"),
+        (br#"{"data":{"k":"hunter2"}} {}"#.into(), parse, "line 1"),
+        (b"{\"data\":\n{\"k\":hunter2}}".into(), parse, "line 2"),
+        (b"{\"data\":{\"k\":\"hunter2\xe9\"}}".into(), parse, "UTF-8"),
+        (b"".into(), parse, "object"),
+        (["{\"data\":", &"[".repeat(500_000)].concat().into(), parse, "JSON"),
+        (many.to_string().into(), large, "1000"),
+        (sized((1 << 20) + 1), large, "1 MiB"),
+        (sized(2 << 20), large, "2 MiB"),
+    ] {
+        let answer = dev.api.secret("PUT", "db", body)?;
+        assert_eq!(answer.error(), error, "{cause}");
+        assert!(
+            answer.message().contains(cause) && !answer.body.to_string().contains("hunter2"),
+            "{answer:?}"
+        );
+    }
+    assert_eq!(dev.api.secret("GET", "db", "")?.data(200)?["revision"], revision);
+    assert_eq!(dev.api.get("/hsm/secrets")?.data(200)?["secrets"], json!(["db"]));
+    assert!(!dev.logs()?.contains("hunter2"));
+    assert_eq!(dev.api.secret("PUT", "largest", sized(1 << 20))?.status, 201);
+    Ok(())
+}
+
+#[test]
+fn a_body_saved_on_windows_reads_like_a_clean_one() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    let saved = "\u{feff}{\r\n\"data\": {\"clé\": \"naïve\"}\r\n}\r\n";
+    for (path, body) in [
+        ("utf-8", saved.into()),
+        ("utf-16", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()),
+    ] {
+        dev.api.secret("PUT", path, body)?.data(201)?;
+        assert_eq!(dev.api.read(path)?, json!({ "clé": "naïve" }));
+    }
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! The operator as its users run it: real processes, SoftHSM tokens and a real kube-apiserver.
+
+mod api;
+mod kubernetes;
+mod mirror;
+mod programs;
+
+use std::{path::Path, process::Command};
+
+use anyhow::Result;
+use hsm_testkit::{Dev, tools};
+
+const OPERATOR: &str = env!("CARGO_BIN_EXE_hsm-operator");
+
+/// Naming the module keeps `dev` from falling back to memory on a machine without SoftHSM.
+fn dev_command(directory: &Path) -> Result<Command> {
+    let mut command = Dev::command(OPERATOR, directory);
+    command.args(["--log-level", "trace", "--pkcs11-module"]).arg(tools::SOFTHSM.locate()?);
+    Ok(command)
+}
+
+fn start(directory: impl AsRef<Path>, flags: &[&str]) -> Result<Dev> {
+    Dev::start(dev_command(directory.as_ref())?.args(flags), directory.as_ref())
+}
+
+fn scratch() -> Result<tempfile::TempDir> {
+    hsm_testkit::scratch("hsm-test-")
+}
+
+/// Three certificates' worth of base64 that does not compress well: about 6 KB.
+fn pem_chain() -> String {
+    use base64::Engine;
+    let line =
+        || base64::engine::general_purpose::STANDARD.encode(hsm_core::random_bytes::<48>()) + "\n";
+    let body = || std::iter::repeat_with(line).take(31).collect::<String>();
+    (0..3)
+        .map(|_| ["-----BEGIN CERTIFICATE-----\n", &body(), "-----END CERTIFICATE-----\n"].concat())
+        .collect()
+}

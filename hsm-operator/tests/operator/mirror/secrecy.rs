@@ -1,0 +1,69 @@
+//! What can be learnt from a token's labels, the logs and the disk.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hsm_testkit::tools;
+use serde_json::json;
+
+use crate::{scratch, start};
+
+fn all_bytes_under(path: &Path) -> Result<Vec<u8>> {
+    if !path.is_dir() {
+        return Ok(fs::read(path)?);
+    }
+    let files = fs::read_dir(path)?.map(|entry| all_bytes_under(&entry?.path()));
+    Ok(files.collect::<Result<Vec<_>>>()?.concat())
+}
+
+#[test]
+fn no_label_log_or_file_shows_a_secret() -> Result<()> {
+    let directory = scratch()?;
+    let mut dev = start(&directory, &[])?;
+    dev.api.put("first", json!({ "k": "v" }))?;
+    dev.kill_agent(0)?;
+    dev.revive_agent(0, &["--log-level", "trace"])?;
+    let (path, key, value) = ("marker-path", "marker-key", "marker-value");
+    dev.api.put(path, json!({ key: value }))?;
+    assert_eq!(dev.api.read(path)?[key], value);
+    dev.await_caught_up()?;
+    let (logs, manifest) = (dev.logs()?, dev.manifest.clone());
+    dev.stop()?;
+
+    let forms = |text: &str| {
+        [text.to_owned(), STANDARD.encode(text), hex::encode(text), hex::encode_upper(text)]
+    };
+    assert!(logs.contains(path), "the logs are not at their most detailed");
+    let commands: String =
+        manifest.devices.iter().flat_map(|device| device.command.clone()).collect();
+    for form in [value, &manifest.pin, &manifest.token].into_iter().flat_map(forms) {
+        assert!(!logs.contains(&form) && !commands.contains(&form));
+    }
+    let disk = String::from_utf8_lossy(&all_bytes_under(directory.path())?).into_owned();
+    assert!(forms(value).iter().all(|form| !disk.contains(form)));
+
+    let mut labels = Vec::new();
+    for device in &manifest.devices {
+        let mut list = Command::new(tools::PKCS11_TOOL.locate()?);
+        list.arg("--module").arg(tools::SOFTHSM.locate()?).args([
+            "--login",
+            "--pin",
+            "env:PIN",
+            "--list-objects",
+        ]);
+        let listed = list.envs(&device.env).env("PIN", &manifest.pin).output()?;
+        ensure!(listed.status.success(), "{listed:?}");
+        let listed = String::from_utf8(listed.stdout)?;
+        assert!([path, key, value].into_iter().flat_map(forms).all(|form| !listed.contains(&form)));
+        labels.extend(
+            listed.lines().filter_map(|line| Some(line.split_once("'HSMS1.")?.1[..20].to_owned())),
+        );
+    }
+    // Each token has a header, the set's record and two secrets. Only the header's tag is shared.
+    assert_eq!(labels.len(), 3 * 4);
+    labels.sort();
+    labels.dedup();
+    assert_eq!(labels.len(), 3 * 3 + 1);
+    Ok(())
+}
