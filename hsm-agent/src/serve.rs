@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use hsm_core::{HsmClient, MemoryClient};
 use hsm_daemon::{DirectoryLock, PinFiles, Probe, Stop, listen, serve_probes};
 use hsm_pkcs11::{PinSource, Pins, Pkcs11Client, Pkcs11Config};
-use hsm_trust::Identity;
+use hsm_trust::{Identity, Role};
 
 use crate::{cli::Serve, opensc};
 
@@ -32,9 +32,13 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
         opensc::switch_off_file_cache(module, &args.state_dir)?;
     }
     let _lock = DirectoryLock::take(&args.state_dir)?;
-    let tls =
-        Identity::from_files(&args.tls_cert_file, &args.tls_key_file, &args.tls_client_ca_file)?
-            .server_config()?;
+    let tls = Identity::from_files(
+        Role::Agent,
+        &args.tls_cert_file,
+        &args.tls_key_file,
+        &args.tls_client_ca_file,
+    )?
+    .server_config()?;
     let listener = listen(args.listen, "--listen").await?;
     let probes = listen(args.health_listen, "--health-listen").await?;
     let (address, health) = (listener.local_addr()?, probes.local_addr()?);

@@ -3,8 +3,7 @@
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result};
-use hsm_core::Pin;
-use hsm_daemon::read_credential;
+use hsm_daemon::read_pin;
 
 use crate::cli::Init;
 
@@ -23,8 +22,7 @@ const USUAL_PLACES: [&str; 8] = [
 ];
 
 pub(crate) fn initialize(init: &Init) -> Result<()> {
-    let read = |file| read_credential(file).map(|pin| Pin::from(pin.as_str()));
-    let (so_pin, pin) = (read(&init.so_pin_file)?, read(&init.pin_file)?);
+    let (so_pin, pin) = (read_pin(&init.so_pin_file)?, read_pin(&init.pin_file)?);
     hsm_pkcs11::initialize_token(&init.pkcs11_library, &init.token_label, &so_pin, &pin)?;
     tracing::info!(label = init.token_label, "the token is initialised");
     Ok(())

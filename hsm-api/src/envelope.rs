@@ -116,9 +116,10 @@ impl From<Error> for Failure {
             Error::Set(_) => (StatusCode::CONFLICT, "set_change_refused"),
             Error::NoDevices => (unavailable, "no_agents"),
             Error::NoQuorum { .. } => (unavailable, "no_quorum"),
-            Error::NotBlank { .. } | Error::SetMissing(_) | Error::SeveralSets => {
-                (unavailable, "no_set")
-            }
+            Error::NotBlank { .. }
+            | Error::SetMissing(_)
+            | Error::SeveralSets
+            | Error::SameDevice(_) => (unavailable, "no_set"),
             Error::Unreadable(_) | Error::Unlistable => (unavailable, "unreadable"),
             Error::OutcomeUnknown => (unavailable, "outcome_unknown"),
             _ => (unavailable, "unavailable"),

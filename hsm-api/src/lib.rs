@@ -34,18 +34,23 @@ pub struct Api {
     stop: CancellationToken,
 }
 
-/// Where the agents read the PIN. Errors must not hold one.
+/// Why a [`PinRecord`] has failed. It must not hold a PIN.
+pub type RecordError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where the agents read the PIN.
 #[async_trait]
 pub trait PinRecord: Send + Sync {
     /// The PIN that the devices should have.
-    async fn current(&self) -> Result<Pin, Box<dyn std::error::Error + Send + Sync>>;
+    async fn current(&self) -> Result<Pin, RecordError>;
+
+    /// Whether a previous PIN is on record.
+    async fn has_previous(&self) -> Result<bool, RecordError>;
 
     /// Durably makes `new` the PIN and `old` the previous one. A crash must not lose `old`.
-    async fn record(
-        &self,
-        old: &Pin,
-        new: &Pin,
-    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
+    async fn record(&self, old: &Pin, new: &Pin) -> Result<(), RecordError>;
+
+    /// Drops the previous PIN, which no device has any more.
+    async fn forget_previous(&self) -> Result<(), RecordError>;
 }
 
 impl Api {

@@ -47,7 +47,7 @@ pub struct Metadata {
 #[non_exhaustive]
 pub enum InvalidSecret {
     /// There are no keys.
-    #[error("data is empty; give at least one key, or delete the secret instead")]
+    #[error("the secret would be empty; keep at least one key in data, or delete the secret")]
     Empty,
     /// A key has no name.
     #[error("a key has an empty name; give it one")]

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+const LOCK: &str = "hsm-secrets.lock";
+
 /// Why a file can't be used. It never holds the file's content.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -48,11 +50,21 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<(), FileError> {
     write().map_err(|error| FileError::Write(path.into(), error))
 }
 
+/// Removes a file. That there is none is no error.
+pub fn remove_if_present(path: &Path) -> Result<(), FileError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(FileError::Write(path.into(), error))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl DirectoryLock {
     /// Creates the directory if need be, locks it, and notes this process's id in it.
     pub fn take(directory: &Path) -> Result<Self, FileError> {
         create_private_dir(directory)?;
-        let path = directory.join("lock");
+        let path = directory.join(LOCK);
         let failed = |error| FileError::Write(path.clone(), error);
         let mut file = File::options().create(true).append(true).open(&path).map_err(failed)?;
         match file.try_lock() {
@@ -68,7 +80,7 @@ impl DirectoryLock {
 
     /// The id of the process that has the directory locked, if one has.
     pub fn holder(directory: &Path) -> Option<u32> {
-        let path = directory.join("lock");
+        let path = directory.join(LOCK);
         let Err(TryLockError::WouldBlock) = File::open(&path).ok()?.try_lock_shared() else {
             return None;
         };

@@ -9,8 +9,8 @@ mod pins;
 mod probes;
 mod run;
 
-pub use credential::read_credential;
-pub use files::{DirectoryLock, FileError, create_private_dir, write_private};
+pub use credential::{read_pin, read_word};
+pub use files::{DirectoryLock, FileError, create_private_dir, remove_if_present, write_private};
 pub use logging::LogArgs;
 pub use pins::PinFiles;
 pub use probes::{Probe, probe_routes, serve_probes};

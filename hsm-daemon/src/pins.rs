@@ -7,7 +7,7 @@ use std::{
 
 use hsm_core::Pin;
 
-use crate::{FileError, read_credential, write_private};
+use crate::{FileError, read_pin, remove_if_present, write_private};
 
 const PREVIOUS: &str = "previousPin";
 
@@ -21,9 +21,9 @@ pub struct PinFiles {
 }
 
 fn read_if_present(path: &Path) -> Result<Option<Pin>, FileError> {
-    match read_credential(path) {
+    match read_pin(path) {
         Err(FileError::Read(_, error)) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => Ok(Some(read?.as_str().into())),
+        read => read.map(Some),
     }
 }
 
@@ -35,7 +35,7 @@ impl PinFiles {
 
     /// The PIN that all devices share.
     pub fn shared(&self) -> Result<Pin, FileError> {
-        Ok(read_credential(&self.pin)?.as_str().into())
+        read_pin(&self.pin)
     }
 
     /// A device's PIN, and the one before it.
@@ -50,6 +50,16 @@ impl PinFiles {
             own => own,
         };
         Ok((pin, previous))
+    }
+
+    /// Whether the previous PIN is still on record.
+    pub fn has_previous(&self) -> bool {
+        self.previous.exists()
+    }
+
+    /// Removes the previous PIN, once no device has it any more.
+    pub fn forget_previous(&self) -> Result<(), FileError> {
+        remove_if_present(&self.previous)
     }
 
     /// Records a change of the shared PIN. At each moment, one of the files holds `old`.

@@ -11,7 +11,7 @@ use kube::{
     runtime::wait::{await_condition, conditions::is_crd_established},
 };
 
-use crate::{Error, FIELD_MANAGER, HSMSecret};
+use crate::{Error, FIELD_MANAGER, HSMSecret, describe};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -40,7 +40,7 @@ pub async fn install_crds(client: &Client) -> Result<(), Error> {
         let name = crd.name_any();
         let applied =
             api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(crd)).await;
-        applied.map_err(|error| Error::Install(name.clone(), error.into()))?;
+        applied.map_err(|error| Error::Install(name.clone(), describe(&error)))?;
         let established = await_condition(api.clone(), &name, is_crd_established());
         if !matches!(tokio::time::timeout(PATIENCE, established).await, Ok(Ok(_))) {
             return Err(Error::NotEstablished(name));

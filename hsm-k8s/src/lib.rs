@@ -24,15 +24,28 @@ const FIELD_MANAGER: &str = "hsm-secrets";
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The definition of a resource can't be written.
-    #[error("the CRD {0} can't be installed")]
-    Install(String, #[source] Box<kube::Error>),
+    /// The definition of a resource can't be written, for the reason given.
+    #[error("the CRD {0} can't be installed: {1}")]
+    Install(String, String),
     /// The API server does not come to serve a resource.
     #[error("the CRD {0} was not established in time; see its conditions")]
     NotEstablished(String),
-    /// The resources of this kind can't be listed.
-    #[error(
-        "{0} can't be listed; check that the cluster answers, the CRDs are installed and RBAC allows it"
-    )]
-    List(&'static str, #[source] Box<kube::Error>),
+    /// The cluster lacks our resources.
+    #[error("the CRDs are not installed; run `hsm-operator crds | kubectl apply -f -`")]
+    NoCrds,
+    /// The resources of this kind can't be listed, for the reason given.
+    #[error("{0} can't be listed: {1}")]
+    List(&'static str, String),
+}
+
+/// A failed call in a few words. Not for a write of a Secret, whose refusal may quote a value.
+fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        _ => {
+            let causes =
+                std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
+            format!("the API server does not answer: {}", causes.last().unwrap_or(error))
+        }
+    }
 }

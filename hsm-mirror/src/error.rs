@@ -48,6 +48,12 @@ pub enum Error {
     /// The devices in reach belong to different sets.
     #[error("the devices belong to different sets, which are never merged; unplug all but one set")]
     SeveralSets,
+    /// No set is formed, because this device is another one over again.
+    #[error(
+        "device {0:?} is the same token as another device, so no set is formed; give each token \
+         one agent, and each agent one name"
+    )]
+    SameDevice(String),
     /// Too many copies of a path are corrupt to tell what it holds.
     #[error(
         "too many copies of {0} are unreadable to tell what it holds; bring a device back, or \
@@ -96,7 +102,7 @@ pub enum Error {
     #[error("the secret has no key {0:?}")]
     KeyNotFound(String),
     /// The path's history has no such revision.
-    #[error("the path's history has no such revision; list the history to see what is kept")]
+    #[error("the path's history has no such revision; history is kept only once it is turned on")]
     RevisionNotFound,
     /// The write's condition does not hold.
     #[error("{}", match .current {
@@ -127,10 +133,10 @@ pub enum SetRefusal {
     #[error("there is no set yet; write a first secret, which forms one from all devices")]
     Unformed,
     /// Another change is under way.
-    #[error("another change of the set is under way; wait until the status shows it finished")]
+    #[error("another change of the set is under way; wait until the report shows it finished")]
     Changing,
     /// No device has this name.
-    #[error("no device is named {0:?}; the status lists the names and ids")]
+    #[error("no device is named {0:?}; the report of the devices lists their names and ids")]
     UnknownDevice(String),
     /// The device is in no state to join.
     #[error("device {device:?} {standing}, so it can't join; only a blank or removed device can")]
@@ -142,7 +148,7 @@ pub enum SetRefusal {
         standing: Standing,
     },
     /// The device is not in the set.
-    #[error("device {0} is not in the set; the status lists the members")]
+    #[error("device {0} is not in the set; the report of the devices lists the members")]
     NotAMember(DeviceId),
     /// No member would remain.
     #[error("the set would have no member left; add another device first")]

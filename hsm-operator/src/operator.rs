@@ -1,7 +1,6 @@
 //! What `serve` and `dev` have in common: the store, the API and the controller, wired together.
 
 use std::{
-    error::Error,
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -9,9 +8,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use axum::serve::ListenerExt;
-use hsm_api::{Api, PinRecord};
+use hsm_api::{Api, PinRecord, RecordError};
 use hsm_core::{Pin, SetId};
-use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_credential, write_private};
+use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word, write_private};
 use hsm_k8s::SecretSync;
 use hsm_remote::RemoteClient;
 use hsm_store::Store;
@@ -39,22 +38,37 @@ impl Probe for Health {
     }
 }
 
-pub(crate) struct RecordedPin(pub(crate) PinFiles);
+pub(crate) struct RecordedPin {
+    pub(crate) files: PinFiles,
+    /// Runs after a new PIN is recorded.
+    pub(crate) publish: Box<dyn Fn() -> Result<()> + Send + Sync>,
+}
 
 #[async_trait]
 impl PinRecord for RecordedPin {
-    async fn current(&self) -> Result<Pin, Box<dyn Error + Send + Sync>> {
-        Ok(self.0.shared()?)
+    async fn current(&self) -> Result<Pin, RecordError> {
+        Ok(self.files.shared()?)
     }
 
-    async fn record(&self, old: &Pin, new: &Pin) -> Result<(), Box<dyn Error + Send + Sync>> {
-        Ok(tokio::task::block_in_place(|| self.0.record(old, new))?)
+    async fn has_previous(&self) -> Result<bool, RecordError> {
+        Ok(self.files.has_previous())
+    }
+
+    async fn record(&self, old: &Pin, new: &Pin) -> Result<(), RecordError> {
+        tokio::task::block_in_place(|| {
+            self.files.record(old, new)?;
+            Ok((self.publish)()?)
+        })
+    }
+
+    async fn forget_previous(&self) -> Result<(), RecordError> {
+        Ok(self.files.forget_previous()?)
     }
 }
 
 /// The API of a store, for whoever has the token in this file.
 pub(crate) fn api(store: &Store, token_file: &Path) -> Result<Api> {
-    let token = read_credential(token_file)?;
+    let token = read_word(token_file)?;
     ensure!(
         token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "the token in {token_file:?} must be {SHORTEST_TOKEN} or more ASCII characters with no blank; \
@@ -72,9 +86,10 @@ pub(crate) async fn open_store(
     let mut builder = Store::builder().pinned(set_file.map(read_pinned).transpose()?.flatten());
     let tls = identity.client_config()?;
     for (at, (name, address)) in agents.iter().enumerate() {
+        let is_apart = |other: &(String, String)| other.0 != *name && other.1 != *address;
         ensure!(
-            agents[..at].iter().all(|(other, _)| other != name),
-            "two agents are named {name}; rename one"
+            agents[..at].iter().all(is_apart),
+            "the name or the address of {name} is given twice; give each agent once"
         );
         builder = builder.device(
             name,
@@ -88,7 +103,7 @@ fn read_pinned(file: &Path) -> Result<Option<SetId>> {
     if !file.try_exists()? {
         return Ok(None);
     }
-    let id = read_credential(file)?.parse();
+    let id = read_word(file)?.parse();
     id.map(Some).with_context(|| {
         format!("{file:?} holds no id of a set; remove it to pin the set in reach")
     })

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hsm_daemon::{PinFiles, Stop, create_private_dir, listen, serve_probes};
 use hsm_k8s::{SecretSync, SyncOptions};
 use hsm_store::Store;
-use hsm_trust::Identity;
+use hsm_trust::{Identity, Role};
 
 use crate::{
     cli::Serve,
@@ -26,12 +26,17 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
     let start = async {
         create_private_dir(&args.state_dir)?;
         let listener = listen(args.listen, "--listen").await?;
-        let identity =
-            Identity::from_files(&args.tls_cert_file, &args.tls_key_file, &args.tls_ca_file)?;
+        let identity = Identity::from_files(
+            Role::Operator,
+            &args.tls_cert_file,
+            &args.tls_key_file,
+            &args.tls_ca_file,
+        )?;
         let store = operator::open_store(&args.agents, &identity, Some(&set_file)).await?;
         let mut api = operator::api(&store, &args.token_file)?;
         if let Some(pin_file) = &args.pin_file {
-            api = api.pin_record(Arc::new(RecordedPin(PinFiles::new(pin_file.clone()))));
+            let files = PinFiles::new(pin_file.clone());
+            api = api.pin_record(Arc::new(RecordedPin { files, publish: Box::new(|| Ok(())) }));
         }
         let sync = if args.no_sync { None } else { Some(start_sync(&args, &store).await?) };
         anyhow::Ok(Operator {

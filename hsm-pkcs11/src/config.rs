@@ -110,6 +110,6 @@ impl fmt::Display for Selector {
             self.slot.map(|slot| format!("slot {slot}")),
         ];
         let parts: Vec<_> = parts.into_iter().flatten().collect();
-        f.write_str(&if parts.is_empty() { "any token".into() } else { parts.join(", ") })
+        f.write_str(&if parts.is_empty() { "any label".into() } else { parts.join(", ") })
     }
 }

@@ -10,7 +10,7 @@ use crate::{Selector, module::Fault};
 pub enum OpenError {
     /// The module is missing, or is no PKCS#11 module.
     #[error(
-        "the PKCS#11 module {path:?} can't be loaded ({cause}); check the path, and install it"
+        "the PKCS#11 module {path:?} can't be loaded ({cause}); check its path and its configuration"
     )]
     #[non_exhaustive]
     Module {
@@ -20,7 +20,7 @@ pub enum OpenError {
         cause: String,
     },
     /// No token matches.
-    #[error("no token matches {selector}; plug it in, or pick one of those present: {}", list(.present))]
+    #[error("no token matches [{selector}]; plug it in, initialise it, or pick one that is ready: {}", list(.present))]
     #[non_exhaustive]
     NoToken {
         /// What was asked for.
@@ -37,6 +37,9 @@ pub enum OpenError {
     /// No token is waiting to be initialised.
     #[error("every token of this module is initialised already, and none is ever erased")]
     NothingToInitialize,
+    /// A token has the label that a new one was to get.
+    #[error("a token with the label {0:?} exists already; use it, or choose another label")]
+    LabelTaken(String),
     /// Another client in this process has the token.
     #[error("the token is already open in this process; share that client instead")]
     InUse,

@@ -175,6 +175,10 @@ impl Worker {
         let admitted =
             self.memory.with(|ledger| ledger.admit_promise(fence, DeviceId::random()))?;
         let Some(id) = admitted? else { return Ok(()) };
+        if self.volume.as_ref().is_some_and(Volume::is_unused) && !self.reload()? {
+            let cause = "it is no longer blank; does another agent serve the same token?";
+            return Err(DeviceError::Failed(cause.into()));
+        }
         self.apply(0, |volume, token| volume.write_header(token, id, fence.epoch))?;
         if let Some(volume) = &self.volume {
             self.info.send_replace(volume.info(&self.token.facts));

@@ -96,7 +96,8 @@ impl Dev {
     pub fn kill_agent(&mut self, at: usize) -> Result<()> {
         self.signal_agent(at, Signal::KILL)?;
         if let Agent::Original(_) = std::mem::replace(&mut self.agents[at], Agent::Dead) {
-            let lock = self.directory.join(&self.manifest.devices[at].name).join("lock");
+            let lock =
+                self.directory.join(&self.manifest.devices[at].name).join("hsm-secrets.lock");
             eventually("the agent is gone", || Ok(fs::File::open(&lock)?.try_lock_shared()?))?;
         }
         Ok(())

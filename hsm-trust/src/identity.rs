@@ -1,18 +1,23 @@
 //! One side's certificate, and the TLS settings that come from it.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs::File, io::Read, path::Path, sync::Arc};
 
+use encoding_rs::UTF_8;
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
+    client::verify_server_name,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+    server::{ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
 };
 use secrecy::{ExposeSecret, SecretString};
 use zeroize::Zeroizing;
 
 use crate::{Error, Role, verifier::OnlyRole};
+
+/// Several times a bundle of all public authorities.
+const FILE_LIMIT: u64 = 1 << 20;
 
 /// A certificate, its key, and the authority that the other side's must come from, each as PEM.
 #[derive(Clone, Debug)]
@@ -26,6 +31,27 @@ fn unusable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::Unusable(error.into())
 }
 
+fn mismatch(error: rustls::Error) -> Error {
+    match error {
+        rustls::Error::InconsistentKeys(_) => Error::KeyMismatch,
+        other => unusable(other),
+    }
+}
+
+fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
+    let mut bytes = Zeroizing::new(Vec::new());
+    let read = File::open(path).and_then(|file| file.take(FILE_LIMIT).read_to_end(&mut bytes));
+    read.map_err(|error| Error::Read(path.into(), error))?;
+    Ok(Zeroizing::new(UTF_8.decode(&bytes).0.into_owned()))
+}
+
+/// PEM as editors and YAML leave it: with a byte order mark, or indented.
+fn tidy(pem: &str) -> Zeroizing<String> {
+    let mut tidy = Zeroizing::new(String::with_capacity(pem.len() + 1));
+    tidy.extend(pem.trim_start_matches('\u{feff}').lines().flat_map(|line| [line.trim(), "\n"]));
+    tidy
+}
+
 fn certificates(pem: &str, part: &'static str) -> Result<Vec<CertificateDer<'static>>, Error> {
     let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     found.ok().filter(|found| !found.is_empty()).ok_or(Error::NotPem(part))
@@ -34,22 +60,32 @@ fn certificates(pem: &str, part: &'static str) -> Result<Vec<CertificateDer<'sta
 impl Identity {
     /// The identity with these parts. They are checked when TLS settings are made from them.
     pub fn from_pem(certificate: &str, key: &str, authority: &str) -> Self {
-        let clean = |pem| str::trim_start_matches(pem, '\u{feff}');
         Self {
-            certificate: clean(certificate).into(),
-            key: clean(key).into(),
-            authority: clean(authority).into(),
+            certificate: tidy(certificate).to_string(),
+            key: tidy(key).as_str().into(),
+            authority: tidy(authority).to_string(),
         }
     }
 
-    /// The identity in these files.
-    pub fn from_files(certificate: &Path, key: &Path, authority: &Path) -> Result<Self, Error> {
-        let read = |path: &Path| {
-            fs::read_to_string(path)
-                .map(Zeroizing::new)
-                .map_err(|error| Error::Read(path.into(), error))
-        };
-        Ok(Self::from_pem(&read(certificate)?, &read(key)?, &read(authority)?))
+    /// The identity of a role in these files, checked so that an error can name the file.
+    pub fn from_files(
+        role: Role,
+        certificate: &Path,
+        key: &Path,
+        authority: &Path,
+    ) -> Result<Self, Error> {
+        let identity = Self::from_pem(&read(certificate)?, &read(key)?, &read(authority)?);
+        let blame = |file: &Path, error| Error::File(file.into(), Box::new(error));
+        identity.check_role(role).map_err(|error| blame(certificate, error))?;
+        identity.roots().map_err(|error| blame(authority, error))?;
+        identity.client_config().map_err(|error| blame(key, error))?;
+        Ok(identity)
+    }
+
+    fn check_role(&self, role: Role) -> Result<(), Error> {
+        let chain = certificates(&self.certificate, "certificate")?;
+        let leaf = ParsedCertificate::try_from(&chain[0]).map_err(unusable)?;
+        verify_server_name(&leaf, &role.server_name()).map_err(|_| Error::WrongRole(role))
     }
 
     /// The certificate, with any intermediates after it.
@@ -78,7 +114,7 @@ impl Identity {
             .map_err(unusable)?
             .with_client_cert_verifier(Arc::new(verifier))
             .with_single_cert(certificates(&self.certificate, "certificate")?, self.key()?)
-            .map_err(unusable)
+            .map_err(mismatch)
     }
 
     /// The operator's settings: TLS 1.3, for a server whose certificate is from the authority.
@@ -88,12 +124,12 @@ impl Identity {
             .map_err(unusable)?
             .with_root_certificates(self.roots()?)
             .with_client_auth_cert(certificates(&self.certificate, "certificate")?, self.key()?)
-            .map_err(unusable)
+            .map_err(mismatch)
     }
 
     fn roots(&self) -> Result<RootCertStore, Error> {
         let mut roots = RootCertStore::empty();
-        for certificate in certificates(&self.authority, "authority's certificate")? {
+        for certificate in certificates(&self.authority, "certificate")? {
             roots.add(certificate).map_err(unusable)?;
         }
         Ok(roots)
@@ -126,12 +162,12 @@ mod tests {
         let [ours, other] = [(); 2].map(|()| authority.issue(Role::Agent).unwrap());
         let (certificate, key, root) = (ours.certificate(), ours.expose_key(), ours.authority());
         let config = |c: &str, k: &str, a: &str| Identity::from_pem(c, k, a).server_config();
-        let saved = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+        let saved = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n  "));
 
         assert!(config(&saved(certificate), &saved(key), &saved(root)).is_ok());
         assert!(matches!(config(key, certificate, root), Err(Error::NotPem("certificate"))));
         assert!(matches!(config(certificate, root, root), Err(Error::NotPem("key"))));
-        assert!(matches!(config(certificate, other.expose_key(), root), Err(Error::Unusable(_))));
+        assert!(matches!(config(certificate, other.expose_key(), root), Err(Error::KeyMismatch)));
         assert!(!format!("{ours:?}").contains("PRIVATE"));
     }
 }

@@ -17,9 +17,20 @@ pub enum Error {
     /// A file can't be read.
     #[error("{0:?} can't be read")]
     Read(std::path::PathBuf, #[source] std::io::Error),
+    /// A file is refused.
+    #[error("{0:?} can't be used")]
+    File(std::path::PathBuf, #[source] Box<Error>),
     /// The named part holds no PEM block of its kind.
-    #[error("the {0} is not in PEM form; give a file with a -----BEGIN line of that kind")]
+    #[error(
+        "it holds no {0} as unencrypted PEM; check the order of the files, or convert it with openssl"
+    )]
     NotPem(&'static str),
+    /// The key is not the certificate's.
+    #[error("the key does not belong to the certificate; give the two that were made together")]
+    KeyMismatch,
+    /// The certificate is not for this role.
+    #[error("the certificate is not for the DNS name {}; give the one that is", .0.name())]
+    WrongRole(Role),
     /// The parts are well formed, but don't work or don't belong together.
     #[error("the certificate, its key and its authority can't be used for TLS")]
     Unusable(#[source] Box<dyn std::error::Error + Send + Sync>),

@@ -53,6 +53,13 @@ async fn each_reason_not_to_start_is_named() -> Result<()> {
     rig.write("pin", PIN)?;
     rig.start(&["--token-label=one"])?;
 
+    assert!(rig.initialize("one").is_err_and(|error| error.to_string().contains("exists already")));
+
+    let key = std::fs::read_to_string(rig.file("tls.key"))?;
+    rig.write("tls.key", "not a key")?;
+    assert!(rig.refusal(&[])?.contains("tls.key"));
+    rig.write("tls.key", &key)?;
+
     for module in ["missing.so", "pin"] {
         rig.module = rig.file(module);
         let said = rig.refusal(&[])?;

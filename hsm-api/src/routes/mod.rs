@@ -13,7 +13,7 @@ use axum::{
     Router,
     http::StatusCode,
     middleware::from_fn_with_state,
-    routing::{get, patch, post},
+    routing::{any, get, patch, post},
 };
 
 use crate::{Api, auth::authenticate, envelope::Failure};
@@ -27,7 +27,10 @@ pub(crate) fn router(api: Shared) -> Router {
         .patch(writes::patch)
         .delete(writes::delete);
     // A key may have any name, so what follows a path is told apart by the method.
-    let below_secret = get(reads::aspect).post(writes::action).delete(writes::delete_key);
+    let below_secret = get(reads::aspect)
+        .post(writes::action)
+        .delete(writes::delete_key)
+        .fallback(async || unescaped_slash());
     Router::new()
         .route("/api/v1/info", get(status::about))
         .route("/api/v1/hsm/status", get(status::presence))
@@ -41,14 +44,18 @@ pub(crate) fn router(api: Shared) -> Router {
         .route("/api/v1/hsm/secrets", get(reads::list))
         .route("/api/v1/hsm/secrets/{path}", secret)
         .route("/api/v1/hsm/secrets/{path}/{last}", below_secret)
-        .method_not_allowed_fallback(async || no_such_route())
-        .fallback(async || no_such_route())
+        .route("/api/v1/hsm/secrets/{path}/{last}/{*more}", any(async || unescaped_slash()))
+        .method_not_allowed_fallback(async || no_such_route("this route takes no such method"))
+        .fallback(async || no_such_route("there is no such route"))
         .layer(from_fn_with_state(api.clone(), authenticate))
         .route("/api/v1/health", get(status::health))
         .with_state(api)
 }
 
-fn no_such_route() -> Failure {
-    let message = "there is no such route; in a secret's path, write each '/' as %2F";
+fn no_such_route(message: &str) -> Failure {
     Failure::new(StatusCode::NOT_FOUND, "route_not_found", message)
+}
+
+fn unescaped_slash() -> Failure {
+    no_such_route("there is no such route; in a secret's path, write each '/' as %2F")
 }

@@ -46,7 +46,8 @@ fn failed(cause: impl ToString) -> Failure {
 pub(super) async fn change(State(api): State<Shared>, body: Body) -> Answer {
     let (old, new) = parse(&body)?;
     let Some(record) = &api.pins else {
-        let message = "this operator does not keep the PIN; write previousPin and then pin where the agents read them";
+        let message = "this operator was given no --pin-file; write the old PIN to previousPin and then \
+                       the new one to the PIN file, where the agents read them";
         return Err(Failure::new(StatusCode::CONFLICT, "pin_not_managed", message));
     };
     let record = record.lock().await;
@@ -54,7 +55,13 @@ pub(super) async fn change(State(api): State<Shared>, body: Body) -> Answer {
         // An earlier attempt was cut short after this step.
         current if current == new => {}
         current if current == old => {
-            check_devices(&api, &old, &new).await?;
+            let unconfirmed = record.has_previous().await.map_err(failed)?;
+            let all_have_old = check_devices(&api, &old, &new).await?;
+            if unconfirmed && !all_have_old {
+                let message = "a device that is away may still have the PIN before the last; bring it \
+                               back, or remove it as lost, before changing the PIN again";
+                return Err(Failure::new(StatusCode::CONFLICT, "pin_differs", message));
+            }
             record.record(&old, &new).await.map_err(failed)?;
             tracing::info!("a new PIN is recorded");
         }
@@ -69,13 +76,12 @@ pub(super) async fn change(State(api): State<Shared>, body: Body) -> Answer {
         results.iter().filter_map(|(device, result)| Some((device, result.as_ref().err()?)));
     let errors: Vec<_> =
         errors.map(|(device, error)| format!("device {device}: {error}")).collect();
-    let (status, message) = match errors[..] {
-        [] => (StatusCode::OK, "The PIN is changed on every device"),
-        _ => (
-            StatusCode::PARTIAL_CONTENT,
-            "The new PIN is recorded, and the other devices take it when they return; let them, \
-             before changing it again",
-        ),
+    let (status, message) = if errors.is_empty() && api.store.report().await?.missing.is_empty() {
+        record.forget_previous().await.map_err(failed)?;
+        (StatusCode::OK, "The PIN is changed on every device")
+    } else {
+        let message = "The new PIN is recorded, and the other devices take it when they return";
+        (StatusCode::PARTIAL_CONTENT, message)
     };
     let (total, changed) = (results.len(), results.len() - errors.len());
     let mut data = json!({ "message": message, "success_count": changed, "total_count": total });
@@ -85,9 +91,8 @@ pub(super) async fn change(State(api): State<Shared>, body: Body) -> Answer {
     Ok(success(status, message, data))
 }
 
-/// Recording a change drops the PIN before the last, so no device in reach may still need that,
-/// and each must be able to take the new one.
-async fn check_devices(api: &Shared, old: &Pin, new: &Pin) -> Result<(), Failure> {
+/// Checks that each device in reach has the old PIN and can take the new one. Says whether all are.
+async fn check_devices(api: &Shared, old: &Pin, new: &Pin) -> Result<bool, Failure> {
     let infos = api.store.device_infos().await;
     for (device, info) in &infos {
         if let Some(allowed) = info.as_ref().ok().and_then(|info| info.pin_bytes.as_ref())
@@ -100,11 +105,13 @@ async fn check_devices(api: &Shared, old: &Pin, new: &Pin) -> Result<(), Failure
     if infos.iter().all(|(_, info)| info.is_err()) {
         return Err(hsm_store::Error::NoDevices.into());
     }
-    for (device, result) in api.store.change_pin(old, old).await? {
+    let results = api.store.change_pin(old, old).await?;
+    for (device, result) in &results {
         if let Err(error @ DeviceError::PinRefused(_)) = result {
             let message = format!("nothing was changed, because of device {device}: {error}");
             return Err(Failure::new(StatusCode::CONFLICT, "pin_differs", message));
         }
     }
-    Ok(())
+    Ok(results.iter().all(|(_, result)| result.is_ok())
+        && api.store.report().await?.missing.is_empty())
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Shared, no_such_route};
+use super::{Shared, unescaped_slash};
 use crate::{
     body::TIMESTAMP_LABEL,
     envelope::{Answer, Failure, ok, tagged},
@@ -78,7 +78,7 @@ pub(super) async fn aspect(
         "metadata" => ("metadata_not_found", metadata),
         "checksum" => ("checksum_not_found", |current| current.secret.checksum().into()),
         "history" => ("secret_not_found", history),
-        _ => return Err(no_such_route()),
+        _ => return Err(unescaped_slash()),
     };
     let found = api.store.get_with(&path, options.staleness()).await?;
     let current = found.secret.ok_or_else(|| not_found(code, &path))?;

@@ -144,21 +144,29 @@ fn advice(report: &Report) -> Vec<String> {
             "members are missing; if they are gone for good: DELETE /api/v1/hsm/devices/{missing}?lost=true"
         ));
     }
-    if set.voters.members.len() == 2 && set.voters.policy == Policy::Majority {
-        advice.push("a set of two needs both devices for every write; add a third".into());
+    match (set.voters.members.len(), set.voters.policy) {
+        (1, _) => advice.push("a set of one has no second copy; add two devices".into()),
+        (2, Policy::Majority) => {
+            advice.push("a set of two needs both devices for every write; add a third".into())
+        }
+        _ => {}
     }
     for device in report.devices.iter().filter(|device| device.present) {
         let DeviceReport { name, standing, .. } = device;
         advice.extend(match standing {
             _ if device.twin => Some(format!(
-                "device {name} has the id of another, and the two count once; unplug one"
+                "device {name} has the id of another, and the two count once; unplug one, or stop one of two agents on a token"
             )),
             Standing::Member | Standing::Joining => None,
-            Standing::Blank | Standing::Removed => Some(format!(
+            Standing::Removed => Some(format!(
+                "device {name} was removed, and still holds the secrets of that time; erase it, or \
+                 take it back: POST /api/v1/hsm/devices/{name}"
+            )),
+            Standing::Blank => Some(format!(
                 "device {name} {standing}; to give it every secret: POST /api/v1/hsm/devices/{name}"
             )),
             _ => Some(format!(
-                "device {name} {standing}, and is left alone; to use it, erase it first"
+                "device {name} {standing}, and is left alone; to use it, erase it by initialising it again"
             )),
         });
     }

@@ -10,7 +10,7 @@ use hsm_core::{
 use hsm_store::{Condition, CopyState, Edit, Error, Patch, Written};
 use serde_json::{Map, Value, json};
 
-use super::{Shared, no_such_route};
+use super::{Shared, unescaped_slash};
 use crate::{
     body::{Body, Object, malformed, text_of},
     envelope::{Answer, Failure, success, tagged},
@@ -127,7 +127,7 @@ pub(super) async fn action(
             })?;
             report_written(StatusCode::OK, &to, &written)
         }
-        _ => Err(no_such_route()),
+        _ => Err(unescaped_slash()),
     }
 }
 
@@ -147,6 +147,15 @@ pub(super) async fn delete_key(
     Named(path, key): Named,
     Precondition(condition): Precondition,
 ) -> Answer {
+    if let Ok(nested) = format!("{path}/{key}").parse::<SecretPath>()
+        && api.store.get(&nested).await?.secret.is_some()
+    {
+        let message = format!(
+            "{nested} is also a secret; to delete that, write each '/' as %2F, and to delete the \
+             key, PATCH it to null"
+        );
+        return Err(Failure::new(StatusCode::CONFLICT, "ambiguous_path", message));
+    }
     let written = api.store.write(&path, Edit::DeleteKey(key.clone()), condition).await?;
     let (status, mut data) = device_results(&api, &path).await;
     data["key"] = key.into();

@@ -64,6 +64,11 @@ pub(super) async fn reconcile(
 ) -> Result<Action, Refusal> {
     let namespace = resource.namespace().unwrap_or_default();
     if !context.options.selects(&resource) {
+        tracing::info!(
+            name = resource.name_any(),
+            namespace,
+            "an HSMSecret names another operator"
+        );
         return Ok(Action::await_change());
     }
     let resources = Api::<HSMSecret>::namespaced(context.client.clone(), &namespace);

@@ -28,7 +28,7 @@ use kube::{
     },
 };
 
-use crate::{DEFAULT_OPERATOR_NAME, Error, HSMSecret};
+use crate::{DEFAULT_OPERATOR_NAME, Error, HSMSecret, describe};
 
 const RECONCILES_AT_ONCE: u16 = 16;
 
@@ -101,9 +101,12 @@ impl SecretSync {
         let ours = format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1);
         let one = ListParams::default().labels(&ours).limit(1);
         let listed = options.api::<HSMSecret>(&client).list_metadata(&one).await;
-        listed.map_err(|error| Error::List("HSMSecrets", error.into()))?;
+        listed.map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 404 => Error::NoCrds,
+            _ => Error::List("HSMSecrets", describe(&error)),
+        })?;
         let listed = options.api::<Secret>(&client).list_metadata(&one).await;
-        listed.map_err(|error| Error::List("Secrets", error.into()))?;
+        listed.map_err(|error| Error::List("Secrets", describe(&error)))?;
 
         let (secrets, writer) = reflector::store();
         let events =
@@ -134,6 +137,8 @@ impl SecretSync {
     /// Syncs until `stop` is ready and the work in progress has ended.
     pub async fn run(self, stop: impl Future<Output = ()> + Send + Sync + 'static) {
         let Self { context, secret_events } = self;
+        let namespace = context.options.namespace.as_deref().unwrap_or("(all)");
+        tracing::info!(namespace, operator = context.options.operator_name, "syncing HSMSecrets");
         let controller =
             Controller::new(context.options.api(&context.client), watcher::Config::default());
         let (resources, index) = (controller.store(), context.clone());

@@ -138,6 +138,12 @@ fn plan_stored(
             if write.is_some() && stale && !may_replace(existing, stored.revision) {
                 return finding.into();
             }
+            if existing.immutable == Some(true)
+                && write.as_ref().is_some_and(|it| it.secret.data != existing.data)
+            {
+                let message = "the Secret is immutable; delete it, and it is made anew";
+                return Finding::new(SyncStatus::OutOfSync, message).into();
+            }
             if write.is_some() && is_held(resource, path, set, existing) {
                 let message = "the stored secret has changed, and autoSync is off; to sync once, change an annotation of this resource";
                 return Finding::new(SyncStatus::OutOfSync, message).into();

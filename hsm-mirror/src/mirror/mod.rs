@@ -168,8 +168,11 @@ impl Mirror {
     pub fn polled(&mut self, at: LinkId, answer: Result<Inventory, DeviceError>) {
         let Some(link) = self.links.get_mut(at) else { return };
         let session = |link: &Link| link.view.as_ref().map(|view| view.cursor.session);
+        // What bears on every key at once.
         let outline = |link: &Link| {
-            (link.is_up(), link.is_owned(), link.view.as_ref().is_some_and(View::is_short_of_room))
+            let view = link.view.as_ref();
+            let knows_set = view.is_some_and(|view| view.answer(&RecordKey::Set).is_some());
+            (link.is_up(), link.is_owned(), knows_set, view.is_some_and(View::is_short_of_room))
         };
         let (earlier_session, earlier_outline) = (session(link), outline(link));
         self.repair.dirty.extend(link.polled(answer));

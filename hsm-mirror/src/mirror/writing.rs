@@ -152,8 +152,11 @@ impl Mirror {
         if self.rounds.contains_key(&RecordKey::Set) {
             return Err(Halt::Wait);
         }
-        let all: Vec<_> = self.links().filter(|(_, link)| !link.alias).map(|(at, _)| at).collect();
-        self.own_each(arrival, &all)?;
+        self.check_apart()?;
+        // One at a time, so that two agents on one token show the same id instead of racing.
+        for at in 0..self.links.len() {
+            self.own_each(arrival, &[at])?;
+        }
         let members = self.links.iter().filter_map(Link::id).collect();
         let config = SetConfig::new(self.seed.new_set, members, self.seed.checksum_key.clone());
         if config.voters.members.is_empty() {
@@ -161,6 +164,17 @@ impl Mirror {
         }
         let record = Record::new_set(self.ownership.next_stamp()?, config.clone());
         self.begin_round(&config, record, None, None)
+    }
+
+    /// A set that has fewer members than it seems to would be a false comfort.
+    fn check_apart(&self) -> Result<(), Error> {
+        for (at, link) in self.links() {
+            let same_id = |other: &Link| link.id().is_some() && other.id() == link.id();
+            if link.alias || self.links[..at].iter().any(same_id) {
+                return Err(Error::SameDevice(link.name.clone()));
+            }
+        }
+        Ok(())
     }
 }
 

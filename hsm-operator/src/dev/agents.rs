@@ -135,7 +135,7 @@ impl Agents {
                 init.arg("--pin-file")
                     .arg(home.pin_file())
                     .arg("--so-pin-file")
-                    .arg(home.pin_file());
+                    .arg(home.so_pin_file());
                 let outcome = init.output().await?;
                 ensure!(
                     outcome.status.success(),

@@ -1,13 +1,13 @@
 //! The directory of `dev`. Each part is made whole or not at all, so a kill leaves it usable.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use hsm_core::random_bytes;
-use hsm_daemon::{DirectoryLock, create_private_dir, write_private};
+use hsm_daemon::{DirectoryLock, create_private_dir, remove_if_present, write_private};
 use hsm_trust::{Authority, Identity, Role};
 
 pub(super) struct Home {
@@ -46,12 +46,15 @@ impl Home {
         Ok(home)
     }
 
-    /// Makes the PIN, the API's token and the certificates, unless they are there.
+    /// Makes the PINs, the API's token and the certificates, unless they are there.
     pub(super) async fn furnish(&self) -> Result<()> {
         let pin = self.pin_file();
         if !pin.exists() {
             ensure!(!self.has_tokens(), "there are tokens but no PIN; write their PIN to {pin:?}");
             write_private(&pin, hex::encode(random_bytes::<6>()).as_bytes())?;
+        }
+        if !self.so_pin_file().exists() {
+            write_private(&self.so_pin_file(), hex::encode(random_bytes::<8>()).as_bytes())?;
         }
         if !self.token_file().exists() {
             write_private(&self.token_file(), hex::encode(random_bytes::<32>()).as_bytes())?;
@@ -85,6 +88,10 @@ impl Home {
         self.root.join("pin")
     }
 
+    pub(super) fn so_pin_file(&self) -> PathBuf {
+        self.root.join("so-pin")
+    }
+
     pub(super) fn token_file(&self) -> PathBuf {
         self.root.join("api-token")
     }
@@ -104,17 +111,12 @@ impl Home {
     pub(super) fn operator_identity(&self) -> Result<Identity> {
         let [certificate, key, authority] =
             ["operator.crt", "operator.key", "ca.crt"].map(|name| self.tls_file(name));
-        Ok(Identity::from_files(&certificate, &key, &authority)?)
+        Ok(Identity::from_files(Role::Operator, &certificate, &key, &authority)?)
     }
 
     /// Scripts wait for the file, so it must not be there while nothing serves.
     pub(super) fn withdraw_manifest(&self) -> Result<()> {
-        match fs::remove_file(self.manifest_file()) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(error).context("dev.json can't be removed")
-            }
-            _ => Ok(()),
-        }
+        Ok(remove_if_present(&self.manifest_file())?)
     }
 }
 

@@ -48,8 +48,9 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
             None => None,
         };
         let manifest = Manifest::new(&home, listener.local_addr()?, agents.describe());
-        let api = operator::api(&store, &home.token_file())?.pin_record(Arc::new(manifest.clone()));
+        let api = operator::api(&store, &home.token_file())?;
         manifest.write()?;
+        let api = api.pin_record(Arc::new(manifest.into_pin_record()));
         anyhow::Ok(Operator {
             store,
             api,

@@ -24,6 +24,9 @@ pub fn initialize_token(
 ) -> Result<(), OpenError> {
     let library = Library::start(module)?;
     let mut unused = library.tokens()?;
+    if unused.iter().any(|(_, token)| token.user_pin_initialized() && token.label() == label) {
+        return Err(OpenError::LabelTaken(label.into()));
+    }
     unused.retain(|(_, token)| !token.user_pin_initialized());
     let (slot, token) = match unused.as_slice() {
         [] => return Err(OpenError::NothingToInitialize),

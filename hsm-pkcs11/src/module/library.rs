@@ -48,7 +48,7 @@ impl Library {
                 Ok(()) => true,
                 Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => false,
                 Err(error) => {
-                    return Err(failed(format!("{}; is it configured?", Fault::from(error))));
+                    return Err(failed(Fault::from(error).to_string()));
                 }
             };
         }

@@ -64,6 +64,10 @@ impl Volume {
         info
     }
 
+    pub(crate) fn is_unused(&self) -> bool {
+        self.live.is_empty()
+    }
+
     /// Whether the module may be hiding objects.
     fn is_overfull(&self) -> bool {
         self.limits.visible_objects.is_some_and(|visible| self.shelf.count >= visible)

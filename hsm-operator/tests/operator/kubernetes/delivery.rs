@@ -118,7 +118,10 @@ fn damage_is_undone_and_additions_are_kept(scene: &Scene) -> Result<()> {
     let secret = scene.cluster.await_secret("mended", &json!({ "k": "right", "uri": "theirs" }))?;
     assert_eq!(secret["metadata"]["labels"]["theirs"], "x");
     assert_eq!(secret["metadata"]["labels"]["managed-by"], "hsm-secrets-operator");
-    Ok(())
+
+    scene.cluster.kubectl(&["patch", "secret", "mended", "-p", r#"{"immutable":true}"#])?;
+    scene.dev.api.put("mended", json!({ "k": "newer" }))?;
+    scene.await_status("mended", "OutOfSync", "immutable").map(drop)
 }
 
 fn what_kubernetes_cannot_take_is_explained(scene: &Scene) -> Result<()> {

@@ -1,0 +1,141 @@
+//! A model check of the real [`Mirror`](crate::Mirror), against the real rules of a device.
+//!
+//! In each scenario, owners work through short scripts on one path. The checker tries every order
+//! of their requests and calls, with every placing of a bounded number of faults. Each history
+//! must be that of a single register. Wherever all has come to rest, a new owner must also read the
+//! right value with any one device pulled, and bring all devices into step.
+
+mod device;
+mod model;
+mod owner;
+mod register;
+mod world;
+
+use stateright::{Checker, Model};
+
+use self::{
+    model::{Fault::*, Rule, Scenario},
+    owner::Step::*,
+    register::Op::*,
+};
+
+/// The first flaw that is found, with the way to it.
+fn search(name: &str, mut scenario: Scenario) -> Option<String> {
+    scenario.fault_budget += hsm_testkit::setting("HSM_EXTRA_FAULTS").unwrap_or(0);
+    let checker = scenario.checker().spawn_dfs().join();
+    println!("{name}: {} states", checker.unique_state_count());
+    let path = checker.discoveries().into_values().next()?;
+    Some(format!("{:?} after {:?}", path.last_state().flaw, path.clone().into_actions()))
+}
+
+fn holds(name: &str, scenario: Scenario) {
+    if let Some(flaw) = search(name, scenario) {
+        panic!("{name}: {flaw}");
+    }
+}
+
+fn breaks_without(rule: Rule, scenario: Scenario) {
+    let flaw = search(&format!("without {rule:?}"), Scenario { without: Some(rule), ..scenario });
+    assert!(flaw.as_ref().is_some_and(|flaw| flaw.contains(world::NOT_LINEARIZABLE)), "{flaw:?}");
+}
+
+/// The path holds 1, and the first owner wrote it.
+fn on(devices: usize) -> Scenario {
+    Scenario { devices, members: devices, setup: vec![Do(Put(1))], ..Scenario::default() }
+}
+
+fn a_reader_beside_a_writer(devices: usize) -> Scenario {
+    let scripts = vec![vec![Do(Put(2))], vec![Do(Get)]];
+    Scenario { scripts, faults: vec![Miss, SlowAnswer, OwnerCrash], fault_budget: 1, ..on(devices) }
+}
+
+fn rivals(devices: usize) -> Scenario {
+    Scenario { scripts: vec![vec![Do(Swap(1, 2))], vec![Do(Swap(1, 3))]], ..on(devices) }
+}
+
+fn a_corrupt_copy(devices: usize) -> Scenario {
+    let scripts = vec![vec![Do(Put(2)), Do(Get)]];
+    Scenario {
+        scripts,
+        faults: vec![Corrupt, Miss],
+        fault_budget: 2,
+        setup: vec![Form],
+        ..on(devices)
+    }
+}
+
+#[test]
+fn a_reader_never_sees_a_write_that_is_then_undone() {
+    holds("a reader beside a writer, 2 devices", a_reader_beside_a_writer(2));
+    holds("a reader beside a writer, 3 devices", a_reader_beside_a_writer(3));
+}
+
+#[test]
+fn of_two_rival_owners_at_most_one_wins_a_swap() {
+    let faults = vec![Miss, Repeat, SlowAnswer, OwnerCrash, DeviceCrash];
+    holds("rivals, 2 devices", Scenario { faults, fault_budget: 1, ..rivals(2) });
+    holds("rivals, 3 devices", rivals(3));
+}
+
+#[test]
+fn lost_late_and_repeated_messages_and_crashes_undo_nothing() {
+    for devices in [2, 3] {
+        let scripts = vec![vec![Do(Put(2)), Do(Delete)]];
+        let faults = vec![Miss, Repeat, SlowAnswer, OwnerCrash, DeviceCrash];
+        let scenario =
+            Scenario { scripts, faults, fault_budget: 4 - devices as u64, ..on(devices) };
+        holds(&format!("a bad network, {devices} devices"), scenario);
+    }
+}
+
+#[test]
+fn a_corrupt_copy_is_never_an_absence() {
+    holds("a corrupt copy, 2 devices", a_corrupt_copy(2));
+    holds("a corrupt copy, 3 devices", a_corrupt_copy(3));
+}
+
+#[test]
+fn a_purge_brings_nothing_back() {
+    let purging = |devices| Scenario { short_of_room: true, ..on(devices) };
+    let scripts = vec![vec![Do(Delete)], vec![Do(Get)]];
+    holds(
+        "a purge beside a reader, 2 devices",
+        Scenario { scripts, faults: vec![SlowAnswer], fault_budget: 1, ..purging(2) },
+    );
+    let (scripts, faults) = (vec![vec![Do(Delete)]], vec![Miss, Repeat, OwnerCrash, DeviceCrash]);
+    holds("a purge, 3 devices", Scenario { scripts, faults, fault_budget: 2, ..purging(3) });
+}
+
+#[test]
+fn a_change_of_members_loses_nothing() {
+    let changing = |name, members, devices, change| {
+        let (scripts, faults) = (vec![vec![change, Do(Put(2))]], vec![Miss, OwnerCrash]);
+        holds(name, Scenario { members, scripts, faults, fault_budget: 1, ..on(devices) });
+    };
+    changing("growing from 1 to 2", 1, 2, Add(1));
+    changing("growing from 2 to 3", 2, 3, Add(2));
+    changing("shrinking from 3 to 2", 3, 3, Remove(0));
+    let scripts = vec![vec![Remove(0)], vec![Do(Put(2))]];
+    holds("shrinking from 2 to 1 beside a rival", Scenario { scripts, ..on(2) });
+}
+
+#[test]
+fn two_owners_form_one_set() {
+    let scripts = vec![vec![Do(Swap(0, 1))], vec![Do(Swap(0, 2))]];
+    holds("forming, 2 devices", Scenario { scripts, setup: Vec::new(), ..on(2) });
+}
+
+#[test]
+fn the_check_fails_without_settling() {
+    breaks_without(Rule::Settling, a_reader_beside_a_writer(3));
+}
+
+#[test]
+fn the_check_fails_without_the_fence() {
+    breaks_without(Rule::Fence, rivals(3));
+}
+
+#[test]
+fn the_check_fails_when_unknown_counts_as_absent() {
+    breaks_without(Rule::UnknownIsNotAbsent, a_corrupt_copy(3));
+}

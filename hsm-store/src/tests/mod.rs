@@ -1,0 +1,7 @@
+//! The whole store, on simulated devices and a paused clock.
+
+mod editing;
+mod members;
+mod mirroring;
+mod rack;
+mod simulation;

@@ -1,0 +1,316 @@
+//! Simulated devices: the real [`Ledger`], over storage and a network that a test can harm.
+
+use std::{
+    num::NonZeroU64,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use fastrand::Rng;
+use hsm_core::*;
+use hsm_mirror::{Change, Seed};
+use tokio::time::{Instant, sleep};
+
+use crate::{Error, Store};
+
+pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Devices, and everything random about them. Clones share one rack.
+#[derive(Clone)]
+pub(super) struct Rack(Arc<Mutex<Shelf>>);
+
+pub(super) struct Shelf {
+    pub(super) rng: Rng,
+    pub(super) sticks: Vec<Stick>,
+    /// In how many calls of a thousand the network misbehaves.
+    pub(super) unruliness: u32,
+    /// How far the wall clock has jumped ahead.
+    pub(super) leap: Duration,
+    began: Instant,
+}
+
+#[derive(Clone)]
+pub(super) struct Stick {
+    pub(super) ledger: Ledger,
+    pub(super) plug: Plug,
+    /// Its objects of 100 bytes, and how many of them others have taken.
+    objects: Option<(u64, u64)>,
+    /// Headers and records written, and records purged.
+    pub(super) writes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Plug {
+    In,
+    Out,
+    Hung,
+    /// It answers queries, and fails every change.
+    Worn,
+}
+
+struct Wire {
+    rack: Rack,
+    at: usize,
+}
+
+pub(super) fn path(text: &str) -> SecretPath {
+    text.parse().unwrap()
+}
+
+pub(super) fn secret(value: &str) -> Secret {
+    Secret::new([("value", value)]).unwrap()
+}
+
+pub(super) fn value_of(versioned: &Versioned) -> String {
+    String::from_utf8(versioned.secret.get("value").unwrap().expose().into()).unwrap()
+}
+
+pub(super) async fn read(store: &Store, at: &str) -> Result<Option<String>, Error> {
+    Ok(store.get(&path(at)).await?.secret.as_deref().map(value_of))
+}
+
+/// Waits until the set is stable, and no device that answers is behind.
+pub(super) async fn rest(store: &Store) {
+    let at_rest = async {
+        store.until_stable().await.unwrap();
+        let in_step = |mirror: &hsm_mirror::Mirror| {
+            let mut devices = mirror.report().devices.into_iter().zip(mirror.lag());
+            (mirror.is_stable()
+                && devices.all(|(device, lag)| !device.present || lag.unwrap_or(0) == 0))
+            .then_some(())
+        };
+        store.when(in_step).await;
+    };
+    let rested = tokio::time::timeout(Duration::from_secs(600), at_rest).await;
+    assert!(rested.is_ok(), "no rest: {:#?} {:?}", store.report().await, store.lag().await);
+    // On the paused clock, this ends only when everything due before it is done.
+    sleep(Duration::from_secs(2)).await;
+}
+
+impl Shelf {
+    fn random<const N: usize>(&mut self) -> [u8; N] {
+        std::array::from_fn(|_| self.rng.u8(..))
+    }
+
+    /// Begins a new session, in which the record under `corrupt`, if there is one, can't be read.
+    pub(super) fn restart(&mut self, at: usize, corrupt: Option<&RecordKey>) {
+        let session = SessionId::from_bytes(self.random());
+        let stick = &mut self.sticks[at];
+        let Inventory { state, mut entries, mut blindspots, .. } = stick.ledger.inventory(None);
+        for lost in entries.extract_if(.., |entry| Some(&entry.key) == corrupt) {
+            let tagger = Tagger::new("key".into());
+            let mut tags =
+                if let Blindspots::Tags(_, tags) = blindspots { tags } else { [].into() };
+            tags.insert(tagger.tag(&lost.key));
+            blindspots = Blindspots::Tags(tagger, tags);
+        }
+        let records = entries
+            .iter()
+            .map(|entry| (stick.ledger.read(&entry.key).unwrap().unwrap(), entry.bytes));
+        stick.ledger = Ledger::new(session, state, records.collect::<Vec<_>>(), blindspots);
+        stick.count_room();
+    }
+
+    fn change(&mut self, at: usize, fence: Fence, change: &Change) -> Result<(), DeviceError> {
+        let fresh_id = DeviceId::from_bytes(self.random());
+        let stick = &mut self.sticks[at];
+        if stick.plug != Plug::In {
+            stick.writes += usize::from(stick.plug == Plug::Worn);
+            return Err(DeviceError::Failed("worn out".into()));
+        }
+        let ledger = &mut stick.ledger;
+        match change {
+            Change::Promise => match ledger.admit_promise(fence, fresh_id)? {
+                Some(id) => ledger.promised(fence, id),
+                None => return Ok(()),
+            },
+            Change::Store(record) => {
+                let bytes = record.encode().len() as u64;
+                ledger.admit_store(fence, record, bytes)?;
+                ledger.stored(record.clone(), bytes);
+            }
+            Change::Purge(key, stamp) if ledger.admit_purge(fence, key, *stamp)? => {
+                ledger.purged(key)
+            }
+            Change::Purge(..) => return Ok(()),
+        }
+        stick.writes += 1;
+        stick.count_room();
+        Ok(())
+    }
+
+    fn mishap(&mut self) -> bool {
+        self.rng.u32(..1000) < self.unruliness
+    }
+
+    fn delay(&mut self) -> Duration {
+        Duration::from_millis(if self.mishap() { self.rng.u64(..4000) } else { self.rng.u64(..4) })
+    }
+}
+
+impl Stick {
+    fn count_room(&mut self) {
+        let room = self.objects.map(|(total, foreign)| {
+            let mut room = Capacity::new(total, NonZeroU64::new(100).unwrap(), 0);
+            let sizes: Vec<_> = self
+                .ledger
+                .inventory(None)
+                .entries
+                .iter()
+                .map(|it| room.objects_for(it.bytes))
+                .collect();
+            room.free = (total - foreign).saturating_sub(sizes.iter().sum());
+            room.largest = sizes.into_iter().max().unwrap_or(0);
+            room
+        });
+        self.ledger.set_capacity(room);
+    }
+}
+
+impl Rack {
+    pub(super) fn new(devices: usize, seed: u64) -> Self {
+        let mut shelf = Shelf {
+            rng: Rng::with_seed(seed),
+            sticks: Vec::new(),
+            unruliness: 0,
+            leap: Duration::ZERO,
+            began: Instant::now(),
+        };
+        for _ in 0..devices {
+            let ledger = Ledger::new(
+                SessionId::from_bytes(shelf.random()),
+                DeviceState::Blank,
+                [],
+                Blindspots::None,
+            );
+            shelf.sticks.push(Stick { ledger, plug: Plug::In, objects: None, writes: 0 });
+        }
+        Self(Arc::new(Mutex::new(shelf)))
+    }
+
+    pub(super) fn shelf(&self) -> MutexGuard<'_, Shelf> {
+        self.0.lock().unwrap()
+    }
+
+    pub(super) fn plug(&self, at: usize, plug: Plug) {
+        let mut shelf = self.shelf();
+        if std::mem::replace(&mut shelf.sticks[at].plug, plug) == Plug::Out {
+            shelf.restart(at, None);
+        }
+    }
+
+    pub(super) fn limit(&self, at: usize, objects: u64, foreign: u64) {
+        let stick = &mut self.shelf().sticks[at];
+        stick.objects = Some((objects, foreign));
+        stick.count_room();
+    }
+
+    pub(super) fn writes(&self) -> Vec<usize> {
+        self.shelf().sticks.iter().map(|stick| stick.writes).collect()
+    }
+
+    pub(super) fn record(&self, at: usize, key: &str) -> Option<Record> {
+        self.shelf().sticks[at].ledger.read(&RecordKey::parse(key).unwrap()).unwrap()
+    }
+
+    pub(super) fn id(&self, at: usize) -> Option<DeviceId> {
+        match self.shelf().sticks[at].ledger.inventory(None).state {
+            DeviceState::Ready { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    /// A new operator for these devices, each named by its number. Its clock is off by a little.
+    pub(super) async fn store(&self, devices: impl IntoIterator<Item = usize>) -> Store {
+        let mut builder = Store::builder();
+        for at in devices {
+            builder = builder.device(at.to_string(), Arc::new(Wire { rack: self.clone(), at }));
+        }
+        {
+            let (rack, mut shelf) = (self.clone(), self.shelf());
+            let skew = Duration::from_millis(shelf.rng.u64(..1000));
+            builder.seed =
+                Seed::new(shelf.rng.u64(..), SetId::from_bytes(shelf.random()), "key".into());
+            builder.clock = Box::new(move || {
+                let shelf = rack.shelf();
+                (DAY + skew + shelf.leap + shelf.began.elapsed()).as_millis() as u64
+            });
+        }
+        builder.start().await
+    }
+}
+
+impl Wire {
+    /// One way across the network.
+    async fn travel(&self) -> Result<(), DeviceError> {
+        let delay = self.rack.shelf().delay();
+        sleep(delay).await;
+        while self.rack.shelf().sticks[self.at].plug == Plug::Hung {
+            sleep(Duration::from_millis(500)).await;
+        }
+        let mut shelf = self.rack.shelf();
+        let lost = shelf.sticks[self.at].plug == Plug::Out || shelf.mishap();
+        if lost { Err(DeviceError::Unavailable("out of reach".into())) } else { Ok(()) }
+    }
+
+    async fn query<T>(
+        &self,
+        ask: impl FnOnce(&Ledger) -> Result<T, DeviceError>,
+    ) -> Result<T, DeviceError> {
+        self.travel().await?;
+        let answer = ask(&self.rack.shelf().sticks[self.at].ledger);
+        self.travel().await.and(answer)
+    }
+
+    /// A change travels on by itself, whatever becomes of its sender.
+    async fn change(&self, fence: Fence, change: Change) -> Result<(), DeviceError> {
+        let send = |wait: Duration| {
+            let (wire, change) = (Self { rack: self.rack.clone(), at: self.at }, change.clone());
+            tokio::spawn(async move {
+                sleep(wait).await;
+                wire.travel().await?;
+                wire.rack.shelf().change(wire.at, fence, &change)
+            })
+        };
+        let (late, repeated, wait) = {
+            let mut shelf = self.rack.shelf();
+            (shelf.mishap(), shelf.mishap(), Duration::from_millis(shelf.rng.u64(..3000)))
+        };
+        if late || repeated {
+            send(wait);
+        }
+        if late {
+            return Err(DeviceError::Unavailable("the connection broke".into()));
+        }
+        let answer = send(Duration::ZERO).await.unwrap();
+        self.travel().await.and(answer)
+    }
+}
+
+#[async_trait]
+impl HsmClient for Wire {
+    async fn info(&self) -> Result<DeviceInfo, DeviceError> {
+        self.query(|_| Ok(DeviceInfo::default())).await
+    }
+
+    async fn inventory(&self, since: Option<Cursor>) -> Result<Inventory, DeviceError> {
+        self.query(|ledger| Ok(ledger.inventory(since))).await
+    }
+
+    async fn read(&self, key: &RecordKey) -> Result<Option<Record>, DeviceError> {
+        self.query(|ledger| ledger.read(key)).await
+    }
+
+    async fn promise(&self, fence: Fence) -> Result<(), DeviceError> {
+        self.change(fence, Change::Promise).await
+    }
+
+    async fn store(&self, fence: Fence, record: Record) -> Result<(), DeviceError> {
+        self.change(fence, Change::Store(record)).await
+    }
+
+    async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError> {
+        self.change(fence, Change::Purge(key.clone(), stamp)).await
+    }
+}

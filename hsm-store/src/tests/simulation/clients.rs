@@ -1,0 +1,178 @@
+//! Clients that send random requests to operators that may be killed under them.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use hsm_core::{Revision, Versioned};
+use tokio::{sync::Notify, time::sleep};
+
+use super::history::{Entry, Op, Value};
+use crate::{
+    Condition, Edit, Error, Patch, Staleness, Store,
+    tests::rack::{Rack, path, secret, value_of},
+};
+
+pub(super) const PATHS: [&str; 2] = ["db", "db-prod"];
+
+pub(super) struct Clients {
+    rack: Rack,
+    devices: usize,
+    /// More than one are rivals.
+    operators: Vec<Operator>,
+    log: Mutex<Log>,
+}
+
+/// Not a `watch` channel, which wakes its receivers in an order that no seed decides.
+struct Operator {
+    /// `None` while it is being restarted.
+    store: Mutex<Option<Store>>,
+    killed: Notify,
+}
+
+impl Operator {
+    fn kill(&self) {
+        self.store.lock().unwrap().take();
+        self.killed.notify_waiters();
+    }
+}
+
+#[derive(Default)]
+struct Log {
+    moments: i64,
+    entries: Vec<Entry>,
+    /// For each path, the last value that anyone saw, and its revision.
+    seen: [Option<(Value, Revision)>; PATHS.len()],
+}
+
+impl Clients {
+    pub(super) async fn new(rack: &Rack, devices: usize, count: usize) -> Self {
+        let mut operators = Vec::new();
+        for _ in 0..count {
+            let store = Mutex::new(Some(rack.store(0..devices).await));
+            operators.push(Operator { store, killed: Notify::new() });
+        }
+        Self { rack: rack.clone(), devices, operators, log: Mutex::default() }
+    }
+
+    pub(super) fn history(&self) -> Vec<Entry> {
+        self.log().entries.clone()
+    }
+
+    pub(super) fn kill_all(&self) {
+        self.operators.iter().for_each(Operator::kill);
+    }
+
+    pub(super) async fn restart_one(&self, rng: &mut Rng) {
+        let operator = rng.choice(&self.operators).unwrap();
+        operator.kill();
+        let successor = self.rack.store(0..self.devices).await;
+        *operator.store.lock().unwrap() = Some(successor);
+    }
+
+    /// Runs a request on one of the operators. If that is killed meanwhile, there is no answer.
+    pub(super) async fn on_operator<T>(
+        &self,
+        rng: &mut Rng,
+        request: impl AsyncFnOnce(Store) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let operator = rng.choice(&self.operators).unwrap();
+        let store = operator.store.lock().unwrap().clone().ok_or(Error::NoDevices)?;
+        tokio::select! {
+            biased;
+            () = operator.killed.notified() => Err(Error::OutcomeUnknown),
+            result = request(store) => result,
+        }
+    }
+
+    pub(super) async fn work(self: Arc<Self>, mut rng: Rng, requests: usize) {
+        for _ in 0..requests {
+            let longest_pause = rng.choice([1, 20, 800]).unwrap();
+            sleep(Duration::from_millis(rng.u64(..longest_pause))).await;
+            let at = rng.usize(..PATHS.len());
+            match rng.u8(..10) {
+                0..4 => drop(
+                    self.on_operator(&mut rng, async |store| self.read(&store, at).await).await,
+                ),
+                4 => drop(self.on_operator(&mut rng, async |store| self.list(&store).await).await),
+                _ => self.write(&mut rng, at).await,
+            }
+        }
+    }
+
+    pub(super) async fn read_all(&self, store: &Store) {
+        for at in 0..PATHS.len() {
+            self.read(store, at).await.unwrap();
+        }
+        self.list(store).await.unwrap();
+    }
+
+    async fn read(&self, store: &Store, at: usize) -> Result<(), Error> {
+        let began = self.moment();
+        let found = store.get_with(&path(PATHS[at]), Staleness::Refuse).await?;
+        self.record(at, Op::Read(self.note(at, found.secret.as_deref())), began, false);
+        Ok(())
+    }
+
+    async fn list(&self, store: &Store) -> Result<(), Error> {
+        let began = self.moment();
+        let listed = store.list_with("db", Staleness::Refuse).await?.paths;
+        for (at, name) in PATHS.iter().enumerate() {
+            self.record(at, Op::Listed(listed.contains(&path(name))), began, false);
+        }
+        Ok(())
+    }
+
+    async fn write(&self, rng: &mut Rng, at: usize) {
+        let began = self.moment();
+        let (value, edit) = match (began as Value, rng.u8(..10)) {
+            (_, 0..3) => (0, Edit::Delete),
+            (value, 3..5) => (value, Edit::Patch(Patch::default().set("value", value.to_string()))),
+            (value, _) => (value, Edit::Put(secret(&value.to_string()))),
+        };
+        let (expected, condition) = match self.log().seen[at] {
+            _ if rng.bool() => (None, Condition::Always),
+            Some((old, revision)) => (Some(old), Condition::Revision(revision)),
+            None => (Some(0), Condition::Absent),
+        };
+        let op = expected.map_or(Op::Write(value), |old| Op::Swapped(old, value));
+        match self
+            .on_operator(rng, async |store| store.write(&path(PATHS[at]), edit, condition).await)
+            .await
+        {
+            Ok(written) => {
+                assert_eq!(self.note(at, written.secret.as_deref()), value);
+                self.record(at, op, began, false);
+            }
+            Err(Error::OutcomeUnknown) => self.record(at, op, began, true),
+            Err(Error::ConditionFailed { .. }) => {
+                self.record(at, Op::NotSwapped(expected.unwrap()), began, false)
+            }
+            // Any other error promises that nothing was changed, so a read of this value is a flaw.
+            Err(_) => {}
+        }
+    }
+
+    fn note(&self, at: usize, held: Option<&Versioned>) -> Value {
+        let seen = held.map(|held| (value_of(held).parse().unwrap(), held.revision));
+        self.log().seen[at] = seen;
+        seen.map_or(0, |(value, _)| value)
+    }
+
+    fn record(&self, path: usize, op: Op, began: i64, unknown: bool) {
+        let ended = self.moment();
+        self.log().entries.push(Entry { path, op, began, ended, unknown });
+    }
+
+    fn moment(&self) -> i64 {
+        let mut log = self.log();
+        log.moments += 1;
+        log.moments
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap()
+    }
+}

@@ -1,0 +1,111 @@
+//! What the clients saw, and whether one register for each path could have shown them that.
+
+use porcupine_rs::{Model, Operation, check_operations};
+
+/// Each write has a number of its own. 0 stands for an absence.
+pub(super) type Value = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Op {
+    Read(Value),
+    /// Whether a list had the path.
+    Listed(bool),
+    Write(Value),
+    /// The second value was written on the condition of the first.
+    Swapped(Value, Value),
+    /// A write on the condition of this value was refused.
+    NotSwapped(Value),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub(super) path: usize,
+    pub(super) op: Op,
+    pub(super) began: i64,
+    pub(super) ended: i64,
+    /// Whether its outcome is unknown.
+    pub(super) unknown: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Register;
+
+impl Model for Register {
+    type State = Value;
+    /// `false` for a write of unknown outcome that nobody saw, and that need not have happened.
+    type Op = (Op, bool);
+    type Metadata = ();
+
+    fn init() -> Value {
+        0
+    }
+
+    fn step(held: &Value, (op, certain): &(Op, bool)) -> (bool, Value) {
+        match *op {
+            Op::Read(value) => (value == *held, *held),
+            Op::Listed(listed) => (listed == (*held != 0), *held),
+            Op::Write(value) => (true, value),
+            Op::Swapped(old, new) if old == *held => (true, new),
+            Op::Swapped(..) => (!certain, *held),
+            Op::NotSwapped(old) => (old != *held, *held),
+        }
+    }
+}
+
+pub(super) fn is_linearizable(history: &[Entry], path: usize) -> bool {
+    let entries = history.iter().filter(|entry| entry.path == path);
+    let operations = entries.map(|entry| Operation::<Register> {
+        client_id: None,
+        call_time: entry.began,
+        // A write of unknown outcome may take effect at any later time. Last of all is never.
+        return_time: if entry.unknown { i64::MAX } else { entry.ended },
+        op: (entry.op, !entry.unknown),
+        metadata: None,
+    });
+    check_operations(&operations.collect::<Vec<_>>())
+}
+
+/// Stricter than linearizability: a write that has failed never overtakes one that is sent and
+/// acknowledged afterwards.
+pub(super) fn failed_writes_stay_buried(history: &[Entry]) -> bool {
+    let wrote = |entry: &Entry| match entry.op {
+        Op::Write(value @ 1..) | Op::Swapped(_, value @ 1..) => Some(value),
+        _ => None,
+    };
+    let after = |earlier: Entry| {
+        history.iter().filter(move |it| it.path == earlier.path && it.began > earlier.ended)
+    };
+    history.iter().filter(|entry| entry.unknown).all(|failed| {
+        let mut later_writes =
+            after(*failed).filter(|entry| !entry.unknown && wrote(entry).is_some());
+        later_writes
+            .all(|write| after(*write).all(|read| Some(read.op) != wrote(failed).map(Op::Read)))
+    })
+}
+
+#[test]
+fn the_checks_reject_what_they_should() {
+    let history = |ops: &[(Op, bool)]| -> Vec<_> {
+        let entry = |(at, &(op, unknown)): (i64, _)| Entry {
+            path: 0,
+            op,
+            began: 2 * at,
+            ended: 2 * at + 1,
+            unknown,
+        };
+        (0..).zip(ops).map(entry).collect()
+    };
+    let passes = |ops: &[(Op, bool)]| {
+        is_linearizable(&history(ops), 0) && failed_writes_stay_buried(&history(ops))
+    };
+    let [one, two] = [1, 2].map(|value| (Op::Write(value), false));
+    let (maybe_two, delete) = ((Op::Write(2), true), (Op::Write(0), false));
+    let read = |value| (Op::Read(value), false);
+
+    assert!(passes(&[one, maybe_two, read(1), read(2)]));
+    assert!(!passes(&[one, two, read(1)]), "a lost write");
+    assert!(!passes(&[one, delete, (Op::Listed(true), false)]), "a resurrection");
+    assert!(!passes(&[one, maybe_two, read(2), read(1)]), "an undone read");
+    assert!(!passes(&[one, (Op::Swapped(1, 2), false), (Op::Swapped(1, 3), false)]), "two winners");
+    assert!(!passes(&[maybe_two, one, read(2)]), "a failed write that overtakes");
+}
