@@ -25,6 +25,21 @@ pub const SOFTHSM: Package =
 /// OpenSC's `pkcs11-tool`.
 pub const PKCS11_TOOL: Package = Package { file: "pkcs11-tool", apt: "opensc", dnf: "opensc" };
 
+/// The module of openCryptoki, whose package also brings its daemon.
+pub const OPENCRYPTOKI: Package =
+    Package { file: "pkcs11/libopencryptoki.so", apt: "opencryptoki", dnf: "opencryptoki-swtok" };
+
+/// The module of tpm2-pkcs11.
+pub const TPM2_PKCS11: Package =
+    Package { file: "pkcs11/libtpm2_pkcs11.so", apt: "libtpm2-pkcs11-1", dnf: "tpm2-pkcs11" };
+
+/// What connects that module to [`SWTPM`].
+pub const SWTPM_TCTI: Package =
+    Package { file: "libtss2-tcti-swtpm.so.0", apt: "libtss2-tcti-swtpm0", dnf: "tpm2-tss" };
+
+/// A TPM in software.
+pub const SWTPM: Package = Package { file: "swtpm", apt: "swtpm", dnf: "swtpm" };
+
 impl Package {
     /// Where its file is. A test fails on this error, and is never skipped.
     pub fn locate(&self) -> Result<PathBuf> {

@@ -58,10 +58,11 @@ impl Suite {
             )
             | (Self::Api, "hsm-api")
             | (Self::Kubernetes, "hsm-k8s")
-            | (Self::Programs, "hsm-daemon" | "hsm-trust" | "hsm-agent") => Some(""),
+            | (Self::Programs, "hsm-daemon" | "hsm-trust") => Some(""),
             (Self::Mirror, "hsm-operator") => Some("mirror::"),
             (Self::Api, "hsm-operator") => Some("api::"),
             (Self::Kubernetes, "hsm-operator") => Some("kubernetes::"),
+            (Self::Programs, "hsm-agent") => Some("startup::"),
             (Self::Programs, "hsm-operator") => Some("programs::"),
             _ => None,
         }
@@ -71,6 +72,14 @@ impl Suite {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let runs = |suite| args.suite.is_none_or(|chosen| chosen == suite);
     tools::install(&[tools::SOFTHSM, tools::PKCS11_TOOL])?;
+    if runs(Suite::Mirror) {
+        tools::install(&[
+            tools::OPENCRYPTOKI,
+            tools::TPM2_PKCS11,
+            tools::SWTPM_TCTI,
+            tools::SWTPM,
+        ])?;
+    }
     if runs(Suite::Kubernetes) {
         tools::install_kubernetes(&[
             "etcd",

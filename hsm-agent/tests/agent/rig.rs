@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use hsm_daemon::DirectoryLock;
 use hsm_remote::RemoteClient;
 use hsm_testkit::{Http, Process, eventually, free_port, scratch, tools};
 use hsm_trust::{Authority, Identity, Role};
@@ -19,6 +20,8 @@ pub(crate) struct Rig {
     directory: TempDir,
     pub(crate) module: PathBuf,
     pub(crate) env: Vec<(&'static str, String)>,
+    /// Goes before each command.
+    wrapper: Vec<&'static str>,
     operator: Identity,
 }
 
@@ -32,7 +35,13 @@ impl Rig {
     pub(crate) fn new(module: PathBuf) -> Result<Self> {
         let authority = Authority::generate()?;
         let (agent, operator) = (authority.issue(Role::Agent)?, authority.issue(Role::Operator)?);
-        let rig = Self { directory: scratch("hsm-agent-")?, module, env: Vec::new(), operator };
+        let rig = Self {
+            directory: scratch("hsm-agent-")?,
+            module,
+            env: Vec::new(),
+            wrapper: Vec::new(),
+            operator,
+        };
         for (name, text) in [
             ("tls.crt", agent.certificate()),
             ("tls.key", agent.expose_key()),
@@ -42,6 +51,8 @@ impl Rig {
         }
         // As `echo` would write it.
         rig.write("pin", &format!("{PIN}\n"))?;
+        // The one that openCryptoki's token comes with.
+        rig.write("so-pin", "87654321")?;
         Ok(rig)
     }
 
@@ -58,6 +69,62 @@ impl Rig {
         Ok(rig)
     }
 
+    /// openCryptoki's soft token. Its paths are fixed, so each command gets namespaces of its own,
+    /// with a daemon of its own, and leaves the machine's tokens alone.
+    pub(crate) fn opencryptoki() -> Result<Self> {
+        let mut rig = Self::new(tools::OPENCRYPTOKI.locate()?)?;
+        fs::create_dir_all(rig.file("tokens/swtok/TOK_OBJ"))?;
+        rig.write("group", "root:x:0:\npkcs11:x:0:root\n")?;
+        rig.write(
+            "slots.conf",
+            "version opencryptoki-3.1\nslot 3\n{\nstdll = libpkcs11_sw.so\n}\n",
+        )?;
+        let enter = r#"
+            mount --bind group /etc/group
+            mount --bind slots.conf /etc/opencryptoki/opencryptoki.conf
+            mount --bind tokens /var/lib/opencryptoki
+            mount -t tmpfs tmpfs /dev/shm
+            mount -t tmpfs tmpfs /run
+            mkdir -p /run/lock/opencryptoki/swtok /run/opencryptoki
+            /usr/sbin/pkcsslotd
+            exec "$@"
+        "#;
+        let namespaces =
+            ["--map-root-user", "--mount", "--ipc", "--pid", "--mount-proc", "--kill-child"];
+        rig.wrapper = [&["unshare"][..], &namespaces, &["sh", "-ec", enter, "sh"]].concat();
+        rig.initialize("one")?;
+        Ok(rig)
+    }
+
+    /// tpm2-pkcs11, and the software TPM that it talks to.
+    pub(crate) fn tpm() -> Result<(Self, Process)> {
+        let mut rig = Self::new(tools::TPM2_PKCS11.locate()?)?;
+        let mut swtpm = rig.command(tools::SWTPM.locate()?);
+        swtpm.args(["socket", "--tpm2", "--tpmstate=dir=.", "--flags=not-need-init,startup-clear"]);
+        swtpm.args(["--server=type=unixio,path=tpm", "--ctrl=type=unixio,path=tpm.ctrl"]);
+        let mut swtpm = Process::spawn(&mut swtpm, &rig.file("swtpm.log"))?;
+        rig.env = vec![
+            ("TPM2_PKCS11_TCTI", "swtpm:path=tpm".into()),
+            ("TPM2_PKCS11_STORE", rig.file("").display().to_string()),
+        ];
+        eventually("the TPM listens", || {
+            swtpm.check_running()?;
+            ensure!(rig.file("tpm").exists() && rig.file("tpm.ctrl").exists());
+            Ok(())
+        })?;
+        rig.initialize("one")?;
+        Ok((rig, swtpm))
+    }
+
+    /// Kills an agent, and waits until the next one can start.
+    pub(crate) fn kill(&self, agent: Agent) -> Result<()> {
+        drop(agent);
+        eventually("the agent is gone", || {
+            ensure!(DirectoryLock::holder(&self.file("state")).is_none());
+            Ok(())
+        })
+    }
+
     pub(crate) fn file(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
@@ -67,14 +134,15 @@ impl Rig {
     }
 
     pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
-        command.current_dir(&self.directory).envs(self.env.clone());
+        let mut words = self.wrapper.iter().map(Path::new).chain([program.as_ref()]);
+        let mut command = Command::new(words.next().unwrap_or(program.as_ref()));
+        command.args(words).current_dir(&self.directory).envs(self.env.clone());
         command
     }
 
     pub(crate) fn initialize(&self, label: &str) -> Result<()> {
         let mut init = self.command(AGENT);
-        init.args(["init", "--pin-file=pin", "--so-pin-file=pin", "--token-label", label]);
+        init.args(["init", "--pin-file=pin", "--so-pin-file=so-pin", "--token-label", label]);
         let output = init.arg("--pkcs11-library").arg(&self.module).output()?;
         ensure!(output.status.success(), "{output:?}");
         Ok(())

@@ -79,3 +79,21 @@ async fn told_to_wait_it_is_live_but_not_ready_until_the_token_opens() -> Result
     rig.initialize("late")?;
     agent.await_readiness(200, "ok")
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn opensc_is_loaded_with_its_file_cache_off() -> Result<()> {
+    // SoftHSM under OpenSC's name: the real one would ask this machine's card readers.
+    let mut rig = Rig::softhsm(&["one"])?;
+    std::os::unix::fs::symlink(&rig.module, rig.file("opensc-pkcs11.so"))?;
+    rig.module = rig.file("opensc-pkcs11.so");
+    let agent = rig.start(&[])?;
+    let environment = std::fs::read_to_string(format!("/proc/{}/environ", agent.process.id()))?;
+    assert!(environment.split('\0').any(|entry| entry == "OPENSC_CONF=state/opensc.conf"));
+
+    let configuration = std::fs::read_to_string(rig.file("state/opensc.conf"))?;
+    assert!(
+        configuration.contains("framework pkcs15")
+            && configuration.contains("use_file_caching = no;")
+    );
+    Ok(())
+}

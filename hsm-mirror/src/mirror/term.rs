@@ -2,7 +2,11 @@
 
 use hsm_core::{DeviceError, Epoch, RecordKey, SetConfig, Stamp};
 
-use super::{Arrival, Halt, Mirror, rounds::Outcome, votes::Grade};
+use super::{
+    Arrival, Halt, Mirror,
+    rounds::{Outcome, refusal},
+    votes::Grade,
+};
 use crate::{Error, LinkId, Verdict, link::Link};
 
 /// Heartbeats after being fenced in which only a user's request starts a takeover.
@@ -144,7 +148,14 @@ impl Mirror {
                 link.ask_for_promise();
             }
         }
-        self.insist(arrival, self.check_write_quorum(config, willing))?;
+        let able = self.check_write_quorum(config, willing).map_err(|too_few| {
+            let mut failing =
+                self.links().filter(|(at, link)| link.takes_part() && !willing(*at, link));
+            failing
+                .find_map(|(_, link)| Some(refusal(link, link.last_failure.clone()?)))
+                .unwrap_or(too_few)
+        });
+        self.insist(arrival, able)?;
         let owned = |at, link: &Link| Grade::FreshAndOwned(arrival).admits(at, link);
         if self.check_write_quorum(config, owned).is_err() {
             self.hear_those_present(arrival)?;

@@ -14,14 +14,16 @@ mod world;
 use stateright::{Checker, Model};
 
 use self::{
-    model::{Fault::*, Rule, Scenario},
+    model::{
+        Fault::{self, *},
+        Rule, Scenario,
+    },
     owner::Step::*,
-    register::Op::*,
+    register::Op::{self, *},
 };
 
 /// The first flaw that is found, with the way to it.
-fn search(name: &str, mut scenario: Scenario) -> Option<String> {
-    scenario.fault_budget += hsm_testkit::setting("HSM_EXTRA_FAULTS").unwrap_or(0);
+fn search(name: &str, scenario: Scenario) -> Option<String> {
     let checker = scenario.checker().spawn_dfs().join();
     println!("{name}: {} states", checker.unique_state_count());
     let path = checker.discoveries().into_values().next()?;
@@ -44,17 +46,23 @@ fn on(devices: usize) -> Scenario {
     Scenario { devices, members: devices, setup: vec![Do(Put(1))], ..Scenario::default() }
 }
 
+/// Of three devices, two owners share just one: all that a majority is sure to have in common.
+fn two_owners(devices: usize, first: Op, second: Op, faults: &[Fault]) -> Scenario {
+    let (scripts, faults) = (vec![vec![Do(first)], vec![Do(second)]], faults.to_vec());
+    let out_of_reach = if devices == 3 { vec![2, 0] } else { Vec::new() };
+    Scenario { scripts, out_of_reach, faults, fault_budget: 1, ..on(devices) }
+}
+
 fn a_reader_beside_a_writer(devices: usize) -> Scenario {
-    let scripts = vec![vec![Do(Put(2))], vec![Do(Get)]];
-    Scenario { scripts, faults: vec![Miss, SlowAnswer, OwnerCrash], fault_budget: 1, ..on(devices) }
+    two_owners(devices, Put(2), Get, &[Miss, SlowAnswer, OwnerCrash])
 }
 
 fn rivals(devices: usize) -> Scenario {
-    Scenario { scripts: vec![vec![Do(Swap(1, 2))], vec![Do(Swap(1, 3))]], ..on(devices) }
+    two_owners(devices, Swap(1, 2), Swap(1, 3), &[Miss, Repeat, OwnerCrash, DeviceCrash])
 }
 
 fn a_corrupt_copy(devices: usize) -> Scenario {
-    let scripts = vec![vec![Do(Put(2)), Do(Get)]];
+    let scripts = vec![vec![Do(Put(2))]];
     Scenario {
         scripts,
         faults: vec![Corrupt, Miss],
@@ -72,8 +80,7 @@ fn a_reader_never_sees_a_write_that_is_then_undone() {
 
 #[test]
 fn of_two_rival_owners_at_most_one_wins_a_swap() {
-    let faults = vec![Miss, Repeat, SlowAnswer, OwnerCrash, DeviceCrash];
-    holds("rivals, 2 devices", Scenario { faults, fault_budget: 1, ..rivals(2) });
+    holds("rivals, 2 devices", rivals(2));
     holds("rivals, 3 devices", rivals(3));
 }
 

@@ -8,7 +8,7 @@ use super::{
     owner::{InFlight, Slot, Step, path},
     world::World,
 };
-use crate::Call;
+use crate::{Call, LinkId};
 
 #[derive(Clone, Default)]
 pub(super) struct Scenario {
@@ -21,6 +21,8 @@ pub(super) struct Scenario {
     pub(super) setup: Vec<Step>,
     /// What each owner does, one request after another.
     pub(super) scripts: Vec<Vec<Step>>,
+    /// For each of the first owners, a device that it can't reach once the setup is done.
+    pub(super) out_of_reach: Vec<LinkId>,
     pub(super) faults: Vec<Fault>,
     pub(super) fault_budget: u64,
     pub(super) without: Option<Rule>,

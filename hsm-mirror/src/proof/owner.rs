@@ -55,9 +55,7 @@ impl Owner {
         let seed = Seed::new(identity.into(), SetId::from_bytes([identity; 16]), "key".into());
         let mut mirror = Mirror::new(seed, (0..links).map(|link| link.to_string()));
         mirror.skips_settling = without == Some(Rule::Settling);
-        let mut owner = Self { mirror, in_flight: BTreeMap::new() };
-        owner.collect();
-        owner
+        Self { mirror, in_flight: BTreeMap::new() }
     }
 
     /// `first` is the revision of the value 1, which is all that a swap can name.
@@ -88,10 +86,13 @@ impl Owner {
     }
 
     /// Sends the mirror's calls, and gives the answer to its request, if that has come.
-    pub(super) fn collect(&mut self) -> Option<Result<Reply, Error>> {
+    pub(super) fn collect(&mut self, out_of_reach: Option<LinkId>) -> Option<Result<Reply, Error>> {
         let mut finished = None;
         while let Some(action) = self.mirror.poll_action() {
             match action {
+                Action::Call(link, call) if Some(link) == out_of_reach => {
+                    self.hear(link, Answer::none_to(&call))
+                }
                 Action::Call(link, call) => {
                     let kind = match &call {
                         Call::Poll(_) => Kind::Poll,

@@ -49,6 +49,7 @@ pub(super) struct Seat {
     pub(super) open: Option<Step>,
     /// Whether its last request was answered, and not refused.
     served: bool,
+    out_of_reach: Option<LinkId>,
     crashes: u8,
 }
 
@@ -98,7 +99,7 @@ impl World {
         world.add_seat(scenario.members);
         for &step in &scenario.setup {
             world.begin(0, step);
-            world.run_to_rest(None);
+            world.run_to_rest();
         }
         if scenario.members < scenario.devices {
             world.crash(0);
@@ -106,13 +107,24 @@ impl World {
         while world.seats.len() < scenario.scripts.len() {
             world.add_seat(scenario.devices);
         }
-        world.run_to_rest(None);
+        for (seat, link) in world.seats.iter_mut().zip(&scenario.out_of_reach) {
+            seat.out_of_reach = Some(*link);
+        }
+        (0..world.seats.len()).for_each(|at| world.drive(at, |_| {}));
+        world.run_to_rest();
         world
     }
 
     fn add_seat(&mut self, links: usize) -> usize {
         let owner = Part::new(Owner::new(self.seats.len() as u8, links, self.without));
-        self.seats.push(Seat { owner, begun: 0, open: None, served: false, crashes: 0 });
+        self.seats.push(Seat {
+            owner,
+            begun: 0,
+            open: None,
+            served: false,
+            out_of_reach: None,
+            crashes: 0,
+        });
         self.seats.len() - 1
     }
 
@@ -139,6 +151,7 @@ impl World {
         (seat.open, seat.crashes) = (None, seat.crashes + 1);
         seat.owner =
             Part::new(Owner::new(at as u8 + 16 * seat.crashes, self.devices.len(), self.without));
+        self.drive(at, |_| {});
     }
 
     /// Has the device act on a call, unless it has already.
@@ -167,7 +180,7 @@ impl World {
         let seat = &mut self.seats[at];
         let Some(result) = seat.owner.change(|owner| {
             input(owner);
-            owner.collect()
+            owner.collect(seat.out_of_reach)
         }) else {
             return;
         };
@@ -190,13 +203,10 @@ impl World {
         seats.find_map(|(at, seat)| Some((at, *seat.owner.in_flight.keys().next()?)))
     }
 
-    fn run_to_rest(&mut self, pulled: Option<LinkId>) {
+    fn run_to_rest(&mut self) {
         for _ in 0..LIVELOCK {
             let Some((at, slot)) = self.next_in_flight() else { return };
-            let answer = match &self.seats[at].owner.in_flight[&slot] {
-                InFlight::Call(call) if Some(slot.0) == pulled => Answer::none_to(call),
-                _ => self.reach(at, slot),
-            };
+            let answer = self.reach(at, slot);
             self.answer(at, slot, answer);
         }
         self.flaw.get_or_insert("the calls never end");
@@ -207,7 +217,7 @@ impl World {
         let mut world = self.clone();
         for at in (0..self.seats.len()).filter(|at| self.seats[*at].open.is_some()) {
             world.drive(at, |owner| owner.mirror.tick(0));
-            world.run_to_rest(None);
+            world.run_to_rest();
         }
         if world.seats.iter().any(|seat| seat.open.is_some()) {
             return Some("a request waits for nothing");
@@ -219,9 +229,10 @@ impl World {
     fn read_anew(mut self, pulled: Option<LinkId>) -> Option<&'static str> {
         let at = self.add_seat(self.devices.len());
         for pulled in [pulled, None] {
+            self.seats[at].out_of_reach = pulled;
             self.drive(at, |owner| owner.mirror.tick(0));
             self.begin(at, Step::Do(Op::Get));
-            self.run_to_rest(pulled);
+            self.run_to_rest();
         }
         let Seat { owner, served, .. } = &self.seats[at];
         let formed = owner.mirror.report().set.is_some();

@@ -12,7 +12,7 @@ use cryptoki::{
     slot::{Slot, TokenInfo},
 };
 
-use super::{Fault, FaultKind};
+use super::{Fault, FaultKind, clockless};
 use crate::{OpenError, Selector};
 
 /// Modules stay loaded: several don't survive being unloaded.
@@ -29,6 +29,7 @@ struct Loaded {
 /// A started module. The last one to be dropped ends it.
 pub(super) struct Library {
     pub(super) context: Pkcs11,
+    path: PathBuf,
     loaded: Arc<Mutex<Loaded>>,
     claim: Option<u64>,
 }
@@ -40,7 +41,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Library {
     pub(super) fn start(path: &Path) -> Result<Self, OpenError> {
         let failed = |cause: String| OpenError::Module { path: path.into(), cause };
-        let loaded = load(path).map_err(|error| failed(chain(&error)))?;
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        let loaded = load(&path).map_err(|error| failed(chain(&error)))?;
         let mut module = lock(&loaded);
         if module.users == 0 {
             let arguments = CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK);
@@ -55,7 +57,7 @@ impl Library {
         module.users += 1;
         let context = module.context.clone();
         drop(module);
-        Ok(Self { context, loaded, claim: None })
+        Ok(Self { context, path, loaded, claim: None })
     }
 
     /// Whether dropping this ends the module.
@@ -64,10 +66,25 @@ impl Library {
         module.users == 1 && module.started_here
     }
 
-    /// Each token that can be asked about itself.
+    /// Each token that can be asked about itself. If none can, the last one's fault.
     pub(super) fn tokens(&self) -> Result<Vec<(Slot, TokenInfo)>, Fault> {
-        let slots = self.context.get_slots_with_token()?.into_iter();
-        Ok(slots.filter_map(|slot| Some((slot, self.context.get_token_info(slot).ok()?))).collect())
+        let (mut tokens, mut fault) = (Vec::new(), None);
+        for slot in self.context.get_slots_with_token()? {
+            match self.token_info(slot) {
+                Ok(token) => tokens.push((slot, token)),
+                Err(failed) => fault = Some(failed),
+            }
+        }
+        fault.filter(|_| tokens.is_empty()).map_or(Ok(tokens), Err)
+    }
+
+    pub(super) fn token_info(&self, slot: Slot) -> Result<TokenInfo, Fault> {
+        self.context.get_token_info(slot).or_else(|error| match error {
+            Error::ParseInt(_) | Error::Utf8(_) => {
+                clockless::token_info(&self.path, slot).ok_or(error.into())
+            }
+            error => Err(error.into()),
+        })
     }
 
     /// A login covers every session of a process, so two clients of one token would not be apart.
@@ -95,14 +112,13 @@ impl Drop for Library {
 }
 
 fn load(path: &Path) -> Result<Arc<Mutex<Loaded>>, Error> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.into());
     let mut modules = lock(&MODULES);
-    if let Some(loaded) = modules.get(&path) {
+    if let Some(loaded) = modules.get(path) {
         return Ok(loaded.clone());
     }
-    let context = Pkcs11::new(&path)?;
+    let context = Pkcs11::new(path)?;
     let loaded = Loaded { context, users: 0, started_here: false, claimed: BTreeSet::new() };
-    Ok(modules.entry(path).or_insert(Arc::new(Mutex::new(loaded))).clone())
+    Ok(modules.entry(path.into()).or_insert(Arc::new(Mutex::new(loaded))).clone())
 }
 
 /// The loader's own words are at the end of the chain.

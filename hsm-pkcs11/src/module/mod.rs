@@ -1,5 +1,6 @@
 //! The few things that are asked of a PKCS#11 module, so that tests can supply one that lies.
 
+mod clockless;
 pub(crate) mod init;
 mod library;
 pub(crate) mod real;

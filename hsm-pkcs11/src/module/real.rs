@@ -139,7 +139,7 @@ impl Module for RealModule {
 
     fn pin_tries(&mut self) -> Result<Tries, Fault> {
         let open = self.open()?;
-        Ok(match open.library.context.get_token_info(open.slot)? {
+        Ok(match open.library.token_info(open.slot)? {
             token if token.user_pin_locked() => Tries::Locked,
             token if token.user_pin_final_try() => Tries::Final,
             token if token.user_pin_count_low() => Tries::Fewer,

@@ -50,7 +50,7 @@ impl Volume {
             _ => {
                 let marker = Label { tag, generation: self.next_generation(tag)?, part: MARKER };
                 self.place(token, &[(marker, MARKER_VALUE.into())])?;
-                self.shelf.sweep(token, tag, None)?;
+                self.sweep(token, tag, None)?;
             }
         }
         self.live.remove(&tag);
@@ -79,7 +79,7 @@ impl Volume {
         }
         self.place(token, &objects)?;
         self.retire(token, &outdated)?;
-        self.shelf.sweep(token, tag, Some(generation))?;
+        self.sweep(token, tag, Some(generation))?;
         self.live.insert(tag, live);
         Ok(())
     }
@@ -100,11 +100,9 @@ impl Volume {
         }
         let placed = self.create_and_verify(token, objects);
         if placed.is_err() {
-            // A marker goes last, and only if all that it voids has gone.
-            for (label, _) in objects.iter().rev() {
-                if tolerate(self.shelf.destroy(token, *label))?.is_none() {
-                    break;
-                }
+            // A marker is left for the next sweep, which knows whether all that it voids has gone.
+            for (label, _) in objects.iter().filter(|(label, _)| !label.is_marker()) {
+                tolerate(self.shelf.destroy(token, *label))?;
             }
         }
         placed
@@ -148,6 +146,31 @@ impl Volume {
             }
         }
         Ok(())
+    }
+
+    /// Destroys what it can under a tag, but for one generation. A marker stays as long as
+    /// anything that it voids does.
+    pub(super) fn sweep(
+        &mut self,
+        token: &mut Connection,
+        tag: Tag,
+        keep: Option<u32>,
+    ) -> Result<(), Fault> {
+        let mut parts = self.shelf.labels(tag);
+        parts.retain(|label| Some(label.generation) != keep && !label.is_marker());
+        self.discard(token, &parts)?;
+        let mut markers = self.shelf.labels(tag);
+        markers.truncate(markers.iter().take_while(|label| label.is_marker()).count());
+        self.discard(token, &markers)
+    }
+
+    /// Tries to destroy objects. Afterwards the shelf has just those that are really left.
+    fn discard(&mut self, token: &mut Connection, labels: &[Label]) -> Result<(), Fault> {
+        let mut claimed = false;
+        for label in labels {
+            claimed |= tolerate(self.shelf.destroy(token, *label))?.is_some();
+        }
+        if claimed && self.limits.verify_after_restart { self.restart(token) } else { Ok(()) }
     }
 
     /// Empties the module's cache, so that what is read next comes from the token.

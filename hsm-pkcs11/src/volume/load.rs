@@ -125,7 +125,7 @@ impl Volume {
         }
         let keep = whole.as_ref().map(|(live, _)| live.generation);
         if sweeps {
-            self.shelf.sweep(token, tag, keep)?;
+            self.sweep(token, tag, keep)?;
         }
         let Some((live, plain)) = whole else { return Ok(Some(None)) };
         // If an older generation outlived the sweep, the decay of this one would undo a write.

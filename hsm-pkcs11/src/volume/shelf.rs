@@ -144,21 +144,4 @@ impl Shelf {
         self.objects.remove(&label);
         Ok(())
     }
-
-    /// Destroys what it can under a tag, but for one generation. A marker stays as long as
-    /// anything that it voids does.
-    pub(super) fn sweep(
-        &mut self,
-        token: &mut Connection,
-        tag: Tag,
-        keep: Option<u32>,
-    ) -> Result<(), Fault> {
-        let mut stubborn = false;
-        for label in self.labels(tag) {
-            if Some(label.generation) != keep && !(label.is_marker() && stubborn) {
-                stubborn |= tolerate(self.destroy(token, label))?.is_none();
-            }
-        }
-        Ok(())
-    }
 }

@@ -74,6 +74,8 @@ async fn writing_the_old_value_again_buries_a_write_of_unknown_outcome() {
     [1, 2].into_iter().for_each(|at| rack.plug(at, Plug::Worn));
     assert_eq!(store.put(&path("db"), secret("unwanted")).await, Err(Error::OutcomeUnknown));
     sleep(Duration::from_millis(100)).await;
+    let refused = store.delete(&path("other")).await.unwrap_err().to_string();
+    assert!(refused.contains("worn out"), "{refused}");
     drop(store);
 
     [(0, Plug::Out), (1, Plug::In), (2, Plug::In)]

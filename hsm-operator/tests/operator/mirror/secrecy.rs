@@ -1,21 +1,14 @@
 //! What can be learnt from a token's labels, the logs and the disk.
 
-use std::{fs, path::Path, process::Command};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hsm_testkit::tools;
 use serde_json::json;
 
+use super::files_under;
 use crate::{scratch, start};
-
-fn all_bytes_under(path: &Path) -> Result<Vec<u8>> {
-    if !path.is_dir() {
-        return Ok(fs::read(path)?);
-    }
-    let files = fs::read_dir(path)?.map(|entry| all_bytes_under(&entry?.path()));
-    Ok(files.collect::<Result<Vec<_>>>()?.concat())
-}
 
 #[test]
 fn no_label_log_or_file_shows_a_secret() -> Result<()> {
@@ -40,7 +33,8 @@ fn no_label_log_or_file_shows_a_secret() -> Result<()> {
     for form in [value, &manifest.pin, &manifest.token].into_iter().flat_map(forms) {
         assert!(!logs.contains(&form) && !commands.contains(&form));
     }
-    let disk = String::from_utf8_lossy(&all_bytes_under(directory.path())?).into_owned();
+    let disk =
+        files_under(directory.path())?.into_values().flatten().map(char::from).collect::<String>();
     assert!(forms(value).iter().all(|form| !disk.contains(form)));
 
     let mut labels = Vec::new();

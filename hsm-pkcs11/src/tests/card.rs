@@ -1,0 +1,379 @@
+//! A Pico HSM behind OpenSC, with the faults that `docs/devices.md` lists.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use hsm_core::{Pin, random_bytes};
+use zeroize::Zeroizing;
+
+use crate::{
+    OpenError,
+    module::{Class, Fault, FaultKind, Handle, Module, Object, TokenFacts, Tries},
+};
+
+pub(super) const PIN: &str = "739104";
+const VISIBLE: usize = 128;
+
+/// A card. Clones are the same card.
+#[derive(Clone)]
+pub(super) struct Card(Arc<Mutex<Chip>>);
+
+#[derive(Clone)]
+pub(super) struct Chip {
+    pub(super) flash: Vec<Stored>,
+    pub(super) pin: Pin,
+    pub(super) tries: u8,
+    /// The minor version of OpenSC.
+    pub(super) opensc: u8,
+    pub(super) derives_keys: bool,
+    /// A longer value is cut without a word.
+    pub(super) object_bytes: usize,
+    pub(super) memory_bytes: usize,
+    pub(super) plugged: bool,
+    /// Counts the times that the card lost power. A session from an earlier one is void.
+    pub(super) life: u32,
+    pub(super) logged_in: bool,
+    pub(super) hangs: bool,
+    /// Power fails at the call that finds this at 0, and leaves that call so.
+    pub(super) cut: Option<(usize, Cut)>,
+    /// The create or destroy that finds this at 0 fails. From OpenSC 0.24 it says OK.
+    pub(super) failed_write: Option<usize>,
+    pub(super) counts: Counts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Counts {
+    pub(super) calls: usize,
+    pub(super) writes: usize,
+    pub(super) logins: usize,
+    pub(super) refused_pins: usize,
+    pub(super) sessions: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cut {
+    Before,
+    /// It took effect, but no answer came.
+    After,
+    /// A create leaves half a value, and a destroy a ghost that still has its label.
+    Torn,
+    /// Either leaves a ghost with no label.
+    Mangled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stored {
+    id: [u8; 8],
+    pub(super) class: Class,
+    pub(super) label: Option<String>,
+    /// `None` for a ghost, which can be neither read nor destroyed.
+    pub(super) value: Option<Vec<u8>>,
+}
+
+/// One process's OpenSC.
+pub(super) struct Reader {
+    card: Card,
+    /// The card's life when the session was opened.
+    session: Option<u32>,
+    /// It answers from here, even when the card is gone.
+    cache: BTreeMap<Handle, Stored>,
+    /// Never reused, so that a stale handle fails.
+    last_handle: Handle,
+}
+
+impl Stored {
+    pub(super) fn data(label: &str, value: &[u8]) -> Self {
+        let value = Some(value.to_vec()).filter(|value| !value.is_empty());
+        Self { id: random_bytes(), class: Class::Data, label: Some(label.into()), value }
+    }
+}
+
+impl Card {
+    pub(super) fn new() -> Self {
+        Self::from(Chip {
+            flash: Vec::new(),
+            pin: PIN.into(),
+            tries: 3,
+            opensc: 23,
+            derives_keys: true,
+            object_bytes: 1024,
+            memory_bytes: usize::MAX,
+            plugged: true,
+            life: 0,
+            logged_in: false,
+            hangs: false,
+            cut: None,
+            failed_write: None,
+            counts: Counts::default(),
+        })
+    }
+
+    pub(super) fn chip(&self) -> MutexGuard<'_, Chip> {
+        self.0.lock().unwrap()
+    }
+
+    pub(super) fn duplicate(&self) -> Self {
+        self.chip().clone().into()
+    }
+
+    pub(super) fn reader(&self) -> Box<Reader> {
+        Box::new(Reader {
+            card: self.clone(),
+            session: None,
+            cache: BTreeMap::new(),
+            last_handle: 0,
+        })
+    }
+}
+
+impl From<Chip> for Card {
+    fn from(chip: Chip) -> Self {
+        Self(Arc::new(Mutex::new(chip)))
+    }
+}
+
+impl Chip {
+    pub(super) fn pull(&mut self) {
+        (self.plugged, self.logged_in, self.life) = (false, false, self.life + 1);
+    }
+
+    fn write_fails(&mut self) -> bool {
+        self.counts.writes += 1;
+        let fails = self.failed_write == Some(0);
+        self.failed_write = self.failed_write.and_then(|left| left.checked_sub(1));
+        fails
+    }
+
+    fn check_pin(&mut self, pin: &Pin) -> Result<(), Fault> {
+        if self.tries == 0 {
+            return Err(Fault::new(FaultKind::Locked, "locked"));
+        }
+        if *pin != self.pin {
+            (self.tries, self.counts.refused_pins) = (self.tries - 1, self.counts.refused_pins + 1);
+            return Err(Fault::new(FaultKind::WrongPin, "wrong PIN"));
+        }
+        self.tries = 3;
+        Ok(())
+    }
+}
+
+fn gone() -> Fault {
+    Fault::new(FaultKind::Disconnected, "the card is gone")
+}
+
+impl Reader {
+    /// Counts a call, and gives the way that power fails during it, if it does.
+    fn begin(&self) -> Option<Cut> {
+        while self.card.chip().hangs {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let mut chip = self.card.chip();
+        chip.counts.calls += 1;
+        let (left, cut) = chip.cut.take()?;
+        chip.cut = left.checked_sub(1).map(|left| (left, cut));
+        (left == 0).then_some(cut)
+    }
+
+    /// A call that needs the card. `effect` is told if it is cut short.
+    fn on_card<T>(
+        &self,
+        effect: impl FnOnce(&mut Chip, Option<Cut>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let cut = self.begin();
+        let mut chip = self.card.chip();
+        let reaches = chip.plugged && self.session == Some(chip.life) && cut != Some(Cut::Before);
+        let result = if reaches { effect(&mut chip, cut) } else { Err(gone()) };
+        if cut.is_some() {
+            chip.pull();
+            return Err(Fault::other("the reader has failed"));
+        }
+        result
+    }
+
+    fn as_user<T>(
+        &self,
+        effect: impl FnOnce(&mut Chip, Option<Cut>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.on_card(|chip, cut| if chip.logged_in { effect(chip, cut) } else { Err(gone()) })
+    }
+
+    fn cached(&self, object: Handle) -> Result<&Stored, Fault> {
+        if self.begin().is_some() {
+            self.card.chip().pull();
+            return Err(Fault::other("the reader has failed"));
+        }
+        self.cache.get(&object).ok_or_else(|| Fault::other("no such handle"))
+    }
+
+    fn keep(&mut self, object: Stored) -> Handle {
+        self.last_handle += 1;
+        self.cache.insert(self.last_handle, object);
+        self.last_handle
+    }
+
+    fn write(&mut self, mut object: Stored) -> Result<Handle, Fault> {
+        let visible = self.as_user(|chip, cut| {
+            let used: usize = chip.flash.iter().flat_map(|it| &it.value).map(Vec::len).sum();
+            if used + object.value.as_ref().map_or(0, Vec::len) > chip.memory_bytes {
+                return Err(Fault::new(FaultKind::OutOfMemory, "out of memory"));
+            }
+            if chip.write_fails() {
+                return if chip.opensc >= 24 {
+                    Ok(true)
+                } else {
+                    Err(Fault::other("the write has failed"))
+                };
+            }
+            let keep = |value: &mut Vec<u8>| {
+                value.truncate(if cut == Some(Cut::Torn) {
+                    value.len() / 2
+                } else {
+                    chip.object_bytes
+                });
+            };
+            object.value.iter_mut().for_each(keep);
+            object.value.take_if(|value| value.is_empty() || cut == Some(Cut::Mangled));
+            object.label.take_if(|_| cut == Some(Cut::Mangled));
+            chip.flash.push(object.clone());
+            Ok(chip.flash.len() <= VISIBLE)
+        })?;
+        Ok(if visible { self.keep(object) } else { 0 })
+    }
+}
+
+impl Module for Reader {
+    fn connect(&mut self) -> Result<TokenFacts, OpenError> {
+        let cut = self.begin();
+        let mut chip = self.card.chip();
+        if cut.is_some() {
+            chip.pull();
+        }
+        if !chip.plugged {
+            return Err(OpenError::NoToken { selector: Default::default(), present: Vec::new() });
+        }
+        chip.counts.sessions += 1;
+        self.session = Some(chip.life);
+        let facts = TokenFacts {
+            manufacturer: "Pol Henarejos".into(),
+            serial: "ESPICOHSMTR".into(),
+            library: "OpenSC Project".into(),
+            library_version: (0, chip.opensc),
+            pin_bytes: Some(6..=15),
+            ..TokenFacts::default()
+        };
+        let newest: Vec<_> = chip.flash.iter().rev().take(VISIBLE).cloned().collect();
+        drop(chip);
+        for object in newest {
+            self.keep(object);
+        }
+        Ok(facts)
+    }
+
+    fn disconnect(&mut self) {
+        self.cache.clear();
+        if self.session.take().is_some() {
+            let mut chip = self.card.chip();
+            (chip.logged_in, chip.counts.sessions) = (false, chip.counts.sessions - 1);
+        }
+    }
+
+    fn check_present(&mut self) -> Result<(), Fault> {
+        let chip = self.card.chip();
+        (chip.plugged && self.session == Some(chip.life)).then_some(()).ok_or_else(gone)
+    }
+
+    fn pin_tries(&mut self) -> Result<Tries, Fault> {
+        self.on_card(|chip, _| {
+            Ok([Tries::Locked, Tries::Final, Tries::Fewer, Tries::All][usize::from(chip.tries)])
+        })
+    }
+
+    fn log_in(&mut self, pin: &Pin) -> Result<(), Fault> {
+        self.on_card(|chip, _| {
+            chip.counts.logins += 1;
+            chip.check_pin(pin).map(|()| chip.logged_in = true)
+        })
+    }
+
+    fn set_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), Fault> {
+        self.as_user(|chip, _| chip.check_pin(old).map(|()| chip.pin = new.clone()))
+    }
+
+    fn find_objects(&mut self) -> Result<Vec<Handle>, Fault> {
+        // With the card cut off in this very call, a real search comes back empty, and says OK.
+        if self.begin().is_some() {
+            self.card.chip().pull();
+            return Ok(Vec::new());
+        }
+        Ok(self.cache.keys().copied().collect())
+    }
+
+    fn describe(&mut self, object: Handle) -> Result<Object, Fault> {
+        let Stored { class, label, .. } = self.cached(object)?.clone();
+        Ok(Object {
+            class,
+            label: label.ok_or_else(|| Fault::other("a ghost"))?.into(),
+            application: Vec::new(),
+        })
+    }
+
+    fn read(&mut self, object: Handle) -> Result<Zeroizing<Vec<u8>>, Fault> {
+        let Stored { class, value, .. } = self.cached(object)?.clone();
+        value
+            .filter(|_| class == Class::Data)
+            .map(Zeroizing::new)
+            .ok_or_else(|| Fault::other("a ghost"))
+    }
+
+    fn create(&mut self, label: &str, value: &[u8], _: bool) -> Result<Handle, Fault> {
+        assert!(label.len() <= 40 && label.is_ascii(), "a YubiHSM would cut this label");
+        self.write(Stored::data(label, value))
+    }
+
+    fn destroy(&mut self, object: Handle) -> Result<(), Fault> {
+        let cached = self.cache.get(&object).filter(|it| it.value.is_some()).map(|it| it.id);
+        self.as_user(|chip, cut| {
+            let id = cached.ok_or_else(|| Fault::other("a ghost"))?;
+            if chip.write_fails() {
+                return if chip.opensc >= 24 {
+                    Ok(())
+                } else {
+                    Err(Fault::other("the write has failed"))
+                };
+            }
+            chip.flash.retain_mut(|stored| {
+                let is_left = matches!(cut, Some(Cut::Torn | Cut::Mangled));
+                stored.value.take_if(|_| stored.id == id);
+                stored.label.take_if(|_| stored.id == id && cut == Some(Cut::Mangled));
+                stored.id != id || is_left
+            });
+            Ok(())
+        })?;
+        self.cache.remove(&object);
+        Ok(())
+    }
+
+    fn generate_key(&mut self, label: &str) -> Result<[Handle; 2], Fault> {
+        if !self.card.chip().derives_keys {
+            return Err(Fault::new(FaultKind::Unsupported, "no ECDH"));
+        }
+        let key = |class| Stored { class, ..Stored::data(label, &random_bytes::<32>()) };
+        let private = self.write(key(Class::PrivateKey))?;
+        Ok([self.write(key(Class::Other))?, private])
+    }
+
+    fn derive(&mut self, key: Handle, _: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
+        let id = self.cache.get(&key).map(|key| key.id);
+        self.as_user(|chip, _| {
+            let secret = chip
+                .flash
+                .iter()
+                .find(|stored| Some(stored.id) == id)
+                .and_then(|it| it.value.clone());
+            secret.map(Zeroizing::new).ok_or_else(|| Fault::other("no such key"))
+        })
+    }
+}

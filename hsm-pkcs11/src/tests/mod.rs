@@ -1,0 +1,8 @@
+//! The client on a fake card, which misbehaves as real ones do and as SoftHSM never will.
+
+mod bench;
+mod card;
+mod faults;
+mod pico;
+mod pins;
+mod power_cuts;
