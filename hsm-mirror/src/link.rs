@@ -27,6 +27,8 @@ pub(crate) struct Link {
     pub(crate) contact: Option<Result<(), DeviceError>>,
     polls_sent: u64,
     polls_ended: u64,
+    /// The polls that had been sent when the voters last changed.
+    polls_outdated: u64,
     wants_poll: bool,
 
     pub(crate) fetching: BTreeMap<RecordKey, Stamp>,
@@ -77,6 +79,7 @@ impl Link {
             contact: None,
             polls_sent: 0,
             polls_ended: 0,
+            polls_outdated: 0,
             wants_poll: true,
             fetching: BTreeMap::new(),
             misread: BTreeMap::new(),
@@ -113,9 +116,16 @@ impl Link {
         Mark { polls_sent: self.polls_sent, failures: self.failures }
     }
 
-    /// Whether a poll that was sent after the mark has ended.
+    /// Whether a poll has ended that was sent after the mark, and under the present voters.
     pub(crate) fn was_tried_since(&self, mark: Mark) -> bool {
-        self.polls_ended > mark.polls_sent
+        self.polls_ended > mark.polls_sent.max(self.polls_outdated)
+    }
+
+    /// Sets aside what the device has said. It may be from before the device was filled, or from
+    /// before the records were brought onto a quorum of the new voters.
+    pub(crate) fn outdate(&mut self) {
+        self.polls_outdated = self.polls_sent;
+        self.wants_poll |= self.is_up();
     }
 
     pub(crate) fn has_failed_since(&self, mark: Mark) -> bool {
@@ -124,7 +134,7 @@ impl Link {
 
     /// Makes sure that a poll is sent after the mark.
     pub(crate) fn poll_after(&mut self, mark: Mark) {
-        self.wants_poll |= self.polls_sent == mark.polls_sent;
+        self.wants_poll |= self.polls_sent == mark.polls_sent.max(self.polls_outdated);
     }
 
     pub(crate) fn is_polling(&self) -> bool {

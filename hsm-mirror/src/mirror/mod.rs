@@ -16,7 +16,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use hsm_core::{DeviceError, Inventory, Record, RecordKey, SecretValue, SetId};
 
-use self::{reading::Scan, repair::Repair, rounds::Round, term::Ownership, watch::Watch};
+use self::{
+    reading::Scan, repair::Repair, rounds::Round, term::Ownership, votes::Grade, watch::Watch,
+};
 use crate::{
     Action, Error, LinkId, Reply, Request, RequestId,
     link::{Link, Mark},
@@ -172,7 +174,12 @@ impl Mirror {
         let outline = |link: &Link| {
             let view = link.view.as_ref();
             let knows_set = view.is_some_and(|view| view.answer(&RecordKey::Set).is_some());
-            (link.is_up(), link.is_owned(), knows_set, view.is_some_and(View::is_short_of_room))
+            (
+                Grade::Heard.admits(at, link),
+                link.is_owned(),
+                knows_set,
+                view.is_some_and(View::is_short_of_room),
+            )
         };
         let (earlier_session, earlier_outline) = (session(link), outline(link));
         self.repair.dirty.extend(link.polled(answer));

@@ -122,7 +122,10 @@ impl Mirror {
     pub(super) fn own_unasked(&mut self, config: &SetConfig) -> bool {
         let able =
             self.check_write_quorum(config, |_, link| link.is_promised() || !link.is_resting());
+        // What looks amiss may not be, once the rest have spoken; and a takeover writes to flash.
+        let early = self.ownership.epoch().is_none() && !self.has_tried_all();
         if able.is_err()
+            || early
             || !self.claim_unasked()
             || self.links.iter().any(|link| link.is_promised() && !link.is_owned())
             || self.check_write_quorum(config, |_, link| link.is_owned()).is_err()

@@ -3,7 +3,7 @@
 use hsm_core::{Blindspots, RecordKey, SecretPath, Stamp};
 
 use super::{Mirror, votes::Grade};
-use crate::{CopyState, DeviceReport, Error, Report, Standing, Verdict, link::Link};
+use crate::{CopyState, DeviceReport, Error, LinkId, Report, Standing, Verdict, link::Link};
 
 impl Mirror {
     /// The set and its devices, as last heard. Its cost does not grow with the number of secrets.
@@ -12,16 +12,17 @@ impl Mirror {
         let members = members.flat_map(|group| group.members.iter().copied());
         Report {
             set: self.config().cloned(),
-            reads: self.check_reads(),
-            writes: self.check_writes(),
+            reads: self.check_reads(|_, _| true),
+            writes: self.check_writes(|_, _| true),
             missing: members.filter(|id| self.twins(*id).next().is_none()).collect(),
             devices: self.links.iter().map(|link| self.describe(link)).collect(),
         }
     }
 
-    /// Whether every device has answered or failed at least once.
+    /// Whether every device has failed, or has answered since the set was found.
     pub fn has_tried_all(&self) -> bool {
-        self.links.iter().all(|link| link.contact.is_some())
+        self.links()
+            .all(|(at, link)| matches!(link.contact, Some(Err(_))) || Grade::Heard.admits(at, link))
     }
 
     /// Whether no change of the set is under way, as far as is known.
@@ -66,14 +67,12 @@ impl Mirror {
         self.links.iter().map(state).collect()
     }
 
-    pub(super) fn check_reads(&self) -> Result<(), Error> {
-        self.config()
-            .map_or_else(|| self.check_blank(), |it| self.check_read_quorum(it, |_, _| true))
+    pub(super) fn check_reads(&self, test: impl Fn(LinkId, &Link) -> bool) -> Result<(), Error> {
+        self.config().map_or_else(|| self.check_blank(), |it| self.check_read_quorum(it, test))
     }
 
-    pub(super) fn check_writes(&self) -> Result<(), Error> {
-        self.config()
-            .map_or_else(|| self.check_blank(), |it| self.check_write_quorum(it, |_, _| true))
+    pub(super) fn check_writes(&self, test: impl Fn(LinkId, &Link) -> bool) -> Result<(), Error> {
+        self.config().map_or_else(|| self.check_blank(), |it| self.check_write_quorum(it, test))
     }
 
     fn current_copy(&self, key: &RecordKey) -> Option<Stamp> {

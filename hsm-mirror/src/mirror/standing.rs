@@ -46,7 +46,12 @@ impl Mirror {
         let set = self.newest_set_record();
         self.repair.rescan |=
             set.as_ref().map(Record::stamp) != self.set.as_ref().map(Record::stamp);
-        self.set = set;
+        let before = std::mem::replace(&mut self.set, set);
+        let [before, now] = [&before, &self.set]
+            .map(|set| set.as_ref().and_then(Record::set).map(|it| (&it.voters, &it.previous)));
+        if now.is_some() && now != before {
+            self.links.iter_mut().for_each(Link::outdate);
+        }
 
         let mut sessions = BTreeSet::new();
         for at in 0..self.links.len() {

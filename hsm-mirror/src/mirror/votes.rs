@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use hsm_core::{DeviceError, DeviceId, Group, Policy, RecordKey, SetConfig, Stamp};
 
 use super::{Arrival, Halt, Mirror};
-use crate::{Error, LinkId, Standing, Verdict, Vote, decide, link::Link};
+use crate::{
+    Error, LinkId, Standing, Verdict, Vote, decide,
+    link::{Link, Mark},
+};
 
 /// How good a view must be to count as an answer.
 #[derive(Clone, Copy)]
 pub(super) enum Grade<'a> {
-    /// As last heard. Good for hints and reports only.
+    /// As last heard under the present voters. Good for hints and reports only.
     Heard,
     /// Taken after the request arrived. Good for reading.
     Fresh(&'a Arrival),
@@ -24,7 +27,7 @@ impl Grade<'_> {
     pub(super) fn admits(self, at: LinkId, link: &Link) -> bool {
         link.is_up()
             && match self {
-                Self::Heard => true,
+                Self::Heard => link.was_tried_since(Mark::default()),
                 Self::Fresh(arrival) => link.was_tried_since(arrival.mark(at)),
                 Self::Owned => link.is_owned(),
                 Self::FreshAndOwned(arrival) => {

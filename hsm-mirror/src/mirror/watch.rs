@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use hsm_core::{Record, RecordKey, SecretPath, Stamp};
 
-use super::Mirror;
-use crate::{Action, Event};
+use super::{Mirror, votes::Grade};
+use crate::{Action, Event, link::Link};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Watch {
@@ -29,7 +29,8 @@ impl Watch {
 
 impl Mirror {
     pub(super) fn announce_availability(&mut self) {
-        let available = (self.check_reads().is_ok(), self.check_writes().is_ok());
+        let heard = |at, link: &Link| Grade::Heard.admits(at, link);
+        let available = (self.check_reads(heard).is_ok(), self.check_writes(heard).is_ok());
         if std::mem::replace(&mut self.watch.available, available) != available {
             self.watch.silent = true;
             self.actions.push_back(Action::Announce(Event::Resync));

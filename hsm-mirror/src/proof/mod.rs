@@ -127,6 +127,12 @@ fn a_change_of_members_loses_nothing() {
 }
 
 #[test]
+fn what_a_device_said_before_it_joined_is_no_vote() {
+    let scripts = vec![vec![Add(1)], vec![Do(Get)]];
+    holds("growing from 1 to 2 beside a reader", Scenario { members: 1, scripts, ..on(2) });
+}
+
+#[test]
 fn two_owners_form_one_set() {
     let scripts = vec![vec![Do(Swap(0, 1))], vec![Do(Swap(0, 2))]];
     holds("forming, 2 devices", Scenario { scripts, setup: Vec::new(), ..on(2) });

@@ -111,6 +111,7 @@ async fn a_tombstone_goes_after_a_day_but_only_once_every_member_has_it() {
 async fn writes_at_once_never_overfill_the_smallest_member() {
     let (rack, store) = three_with(&["db"]).await;
     rack.limit(1, 20, 0);
+    rest(&store).await;
     let paths: Vec<_> = (0..40).map(|number| path(&format!("app-{number}"))).collect();
     let results = join_all(paths.iter().map(|path| store.put(path, secret("v")))).await;
     rest(&store).await;
