@@ -1,6 +1,6 @@
 //! A record as bytes, the same on the wire and (encrypted) on a token. See `docs/format.md`.
 
-mod wire;
+pub(super) mod wire;
 
 use bytes::Bytes;
 use miniz_oxide::{
@@ -64,6 +64,7 @@ impl Record {
             DEFLATED => inflate(body).ok_or(Malformed("compression"))?,
             _ => return Err(Malformed("header")),
         };
+        wire::check_shape(&body).ok_or(Malformed("body"))?;
         // The values stay slices of this one buffer, which is wiped with the last of them.
         let wire = WireRecord::decode(Bytes::from_owner(body)).map_err(|_| Malformed("body"))?;
         wire.into_record(stamp)

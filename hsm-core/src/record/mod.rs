@@ -68,7 +68,8 @@ impl Record {
     pub fn with_history(&self, earlier: &Versioned, keep: usize) -> Self {
         let Some(current) = self.secret() else { return self.clone() };
         let mut bytes = current.secret.encoded_bound();
-        let history = std::iter::once(earlier).chain(&earlier.history).take(keep);
+        let history =
+            std::iter::once(earlier).chain(&earlier.history).take(keep.min(codec::wire::REVISIONS));
         let history = history.take_while(|old| {
             bytes += old.secret.encoded_bound();
             bytes <= RECORD_BYTES

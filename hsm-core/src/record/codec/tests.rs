@@ -53,6 +53,13 @@ proptest! {
     }
 
     #[test]
+    fn any_bytes_are_refused_at_little_cost(packing in 0..3u8, body in vec(any::<u8>(), 0..300)) {
+        let bytes = [&[FORMAT, packing][..], &STAMP.to_bytes(), &body].concat();
+        let used = allocation_counter::measure(|| assert!(Record::decode(&bytes).is_err()));
+        prop_assert!(used.bytes_max <= (BEST_RATIO * bytes.len()) as u64);
+    }
+
+    #[test]
     fn damaged_bytes_give_an_error_or_a_valid_record(
         record in any_record(),
         damage in vec(any::<(prop::sample::Index, u8)>(), 1..20),
@@ -99,6 +106,19 @@ fn history_stops_at_its_count_and_at_the_size_of_a_record() {
 fn a_false_length_is_refused_before_anything_is_allocated() {
     assert!(inflate(&[0xff, 0xff, 0xff, 0xff, 3, 0]).is_none());
     assert!(inflate(&[0, 0x10, 0, 0, 3, 0]).is_none());
+}
+
+#[test]
+fn a_list_of_a_million_empty_entries_is_refused_before_it_is_built() {
+    // Revisions in a secret, and lost devices in the set.
+    for (field, entry) in [(0x12, 0x5a), (0x22, 0x32)] {
+        let mut body = vec![field];
+        prost::encoding::encode_varint(2_000_000, &mut body);
+        body.extend([entry, 0].repeat(1_000_000));
+        let bytes = [&[FORMAT, DEFLATED][..], &STAMP.to_bytes(), &deflate(&body).unwrap()].concat();
+        let used = allocation_counter::measure(|| assert!(Record::decode(&bytes).is_err()));
+        assert!(used.bytes_max < RECORD_BYTES as u64, "{used:?}");
+    }
 }
 
 #[test]

@@ -6,13 +6,22 @@ use std::{
 };
 
 use bytes::Bytes;
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{WireType, decode_key, decode_varint},
+};
 
 use super::DecodeError::{self, Malformed};
 use crate::{
     DeviceId, Group, Metadata, Policy, Record, RecordKey, Revision, Secret, SecretValue, SetConfig,
     Stamp, Versioned, record::Body,
 };
+
+/// The most revisions in a history.
+pub(crate) const REVISIONS: usize = 255;
+
+/// Room for the ids of thousands of devices.
+const SET_BYTES: usize = 64 << 10;
 
 /// Exactly one of `secret`, `tombstone` and `set` is present.
 #[derive(Message)]
@@ -90,6 +99,42 @@ struct WireGroup {
     policy: u32,
 }
 
+/// Checks, before anything is built, that no list is out of all proportion. Two bytes can stand for
+/// an entry that takes hundreds in memory.
+pub(super) fn check_shape(body: &[u8]) -> Option<()> {
+    let (mut revisions, mut set_bytes) = (0, 0);
+    each_message(body, |tag, message| match tag {
+        2 => each_message(message, |tag, earlier| {
+            revisions += usize::from(tag == 11);
+            if tag == 11 {
+                each_message(earlier, |tag, _| (tag != 11).then_some(()))
+            } else {
+                Some(())
+            }
+        }),
+        _ => {
+            set_bytes += if tag == 4 { message.len() } else { 0 };
+            Some(())
+        }
+    })?;
+    (revisions <= REVISIONS && set_bytes <= SET_BYTES).then_some(())
+}
+
+/// Visits each field that has a length. This format has no others but varints.
+fn each_message(mut bytes: &[u8], mut visit: impl FnMut(u32, &[u8]) -> Option<()>) -> Option<()> {
+    while !bytes.is_empty() {
+        let ((tag, kind), number) = (decode_key(&mut bytes).ok()?, decode_varint(&mut bytes).ok()?);
+        match kind {
+            WireType::Varint => {}
+            WireType::LengthDelimited => {
+                visit(tag, bytes.split_off(..usize::try_from(number).ok()?)?)?
+            }
+            _ => return None,
+        }
+    }
+    Some(())
+}
+
 impl From<&Record> for WireRecord {
     fn from(record: &Record) -> Self {
         let mut wire = Self { path: record.key.as_str().into(), ..Self::default() };
@@ -146,9 +191,6 @@ impl TryFrom<WireSecret> for Versioned {
 
     /// The limits on new secrets are not applied: what was once stored must always open.
     fn try_from(wire: WireSecret) -> Result<Self, DecodeError> {
-        if wire.history.iter().any(|earlier| !earlier.history.is_empty()) {
-            return Err(Malformed("history"));
-        }
         let WireSecret { description, labels, format, data_type, created_at, source, .. } = wire;
         Ok(Self {
             secret: Secret {
