@@ -2,8 +2,16 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let secret =
-        ["Blindspots", "ChangePinRequest", "Entry", "InventoryReply", "ReadReply", "StoreRequest"];
+    let secret = [
+        "Blindspots",
+        "ChangePinRequest",
+        "Entry",
+        "InventoryReply",
+        "LegacyObject",
+        "LegacyReply",
+        "ReadReply",
+        "StoreRequest",
+    ];
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")

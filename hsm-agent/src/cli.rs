@@ -13,6 +13,8 @@ pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
     #[command(flatten)]
+    pub(crate) token: Option<Token>,
+    #[command(flatten)]
     pub(crate) serve: Option<Serve>,
     #[command(flatten)]
     pub(crate) log: LogArgs,
@@ -22,15 +24,14 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Give a module's unused token a label and its PINs. A token in use is never touched
     Init(Init),
+    /// Write one token's secrets to an encrypted backup. Its agent must be stopped. The token is not changed
+    Export(Export),
     /// Print the path of the SoftHSM module, or say how to install it
     LocateSofthsm,
 }
 
 #[derive(Args)]
 pub(crate) struct Serve {
-    /// Names the device in logs, and picks its own PIN files
-    #[arg(long, value_name = "NAME", value_parser = device_name)]
-    pub(crate) device_name: String,
     /// Where to serve the operator
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9090")]
     pub(crate) listen: SocketAddr,
@@ -46,9 +47,6 @@ pub(crate) struct Serve {
     /// The authority of the operator's certificate, which must be for the name hsm-manager
     #[arg(long, value_name = "FILE")]
     pub(crate) tls_client_ca_file: PathBuf,
-    /// A directory of this agent's own, where it notes refused PINs. It holds no secret
-    #[arg(long, value_name = "DIR")]
-    pub(crate) state_dir: PathBuf,
 
     /// The PKCS#11 module
     #[arg(long, value_name = "FILE", required_unless_present = "in_memory", requires = "pin_file")]
@@ -56,15 +54,6 @@ pub(crate) struct Serve {
     /// Holds the PIN. A token that has the PIN in `previousPin`, beside it, is changed to this one
     #[arg(long, value_name = "FILE")]
     pub(crate) pin_file: Option<PathBuf>,
-    /// Pick the token by its label
-    #[arg(long, value_name = "LABEL")]
-    pub(crate) token_label: Option<String>,
-    /// Pick the token by its serial number
-    #[arg(long, value_name = "SERIAL")]
-    pub(crate) token_serial: Option<String>,
-    /// Pick the token by its slot
-    #[arg(long, value_name = "ID")]
-    pub(crate) slot_id: Option<u64>,
     /// If the token does not open at the start, keep running and trying instead of exiting
     #[arg(long)]
     pub(crate) wait_for_token: bool,
@@ -88,6 +77,46 @@ pub(crate) struct Serve {
     /// Serve a device in memory instead of a token. Nothing is kept
     #[arg(long, conflicts_with = "pkcs11_library")]
     pub(crate) in_memory: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Token {
+    /// Names the device in logs, and picks its own PIN files
+    #[arg(long, value_name = "NAME", value_parser = device_name)]
+    pub(crate) device_name: String,
+    /// A directory of this agent's own, where it notes refused PINs. It holds no secret
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state_dir: PathBuf,
+    /// Pick the token by its label
+    #[arg(long, value_name = "LABEL")]
+    pub(crate) token_label: Option<String>,
+    /// Pick the token by its serial number
+    #[arg(long, value_name = "SERIAL")]
+    pub(crate) token_serial: Option<String>,
+    /// Pick the token by its slot
+    #[arg(long, value_name = "ID")]
+    pub(crate) slot_id: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct Export {
+    #[command(flatten)]
+    pub(crate) token: Token,
+    /// The PKCS#11 module
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pkcs11_library: PathBuf,
+    /// Holds the PIN
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pin_file: PathBuf,
+    /// The backup to write
+    #[arg(long, value_name = "FILE")]
+    pub(crate) output: PathBuf,
+    /// An age public key that can open it; repeat it for more
+    #[arg(long, short, value_name = "KEY", required_unless_present = "passphrase_file")]
+    pub(crate) recipient: Vec<String>,
+    /// Holds a passphrase that opens it instead
+    #[arg(long, value_name = "FILE", conflicts_with = "recipient")]
+    pub(crate) passphrase_file: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -1,9 +1,11 @@
 //! Serves one PKCS#11 token to the hsm-secrets operator.
 
 mod cli;
+mod export;
 mod opensc;
 mod serve;
 mod setup;
+mod token;
 
 use std::process::ExitCode;
 
@@ -12,11 +14,12 @@ use clap::Parser;
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let Cli { command, serve, log } = Cli::parse();
-    hsm_daemon::run(&log, async |stop| match (command, serve) {
+    let Cli { command, token, serve, log } = Cli::parse();
+    hsm_daemon::run(&log, async |stop| match (command, token.zip(serve)) {
         (Some(Command::Init(init)), _) => setup::initialize(&init),
         (Some(Command::LocateSofthsm), _) => setup::locate_softhsm(),
-        (None, Some(serve)) => serve::run(serve, stop).await,
+        (Some(Command::Export(export)), _) => export::run(export).await,
+        (None, Some((token, serve))) => serve::run(token, serve, stop).await,
         (None, None) => anyhow::bail!("nothing to do; see --help"),
     })
 }

@@ -1,14 +1,17 @@
 //! Serving a device.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use hsm_core::{HsmClient, MemoryClient};
-use hsm_daemon::{DirectoryLock, PinFiles, Probe, Stop, listen, serve_probes};
-use hsm_pkcs11::{PinSource, Pins, Pkcs11Client, Pkcs11Config};
+use hsm_daemon::{DirectoryLock, Probe, Stop, listen, serve_probes};
+use hsm_pkcs11::{Pkcs11Client, Pkcs11Config};
 use hsm_trust::{Identity, Role};
 
-use crate::{cli::Serve, opensc};
+use crate::{
+    cli::{Serve, Token},
+    token,
+};
 
 /// A hang that outlasts this fails the liveness probe, since only a new process ends it.
 const HOPELESS_HANG: Duration = Duration::from_secs(120);
@@ -22,16 +25,11 @@ struct Agent {
     token: Option<Arc<Pkcs11Client>>,
 }
 
-struct DevicePins {
-    files: PinFiles,
-    device: String,
-}
-
-pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
-    if let Some(module) = &args.pkcs11_library {
-        opensc::switch_off_file_cache(module, &args.state_dir)?;
-    }
-    let _lock = DirectoryLock::take(&args.state_dir)?;
+pub(crate) async fn run(token: Token, args: Serve, stop: Stop) -> Result<()> {
+    let files = args.pkcs11_library.as_ref().zip(args.pin_file.as_ref());
+    let config =
+        files.map(|(module, pin_file)| token::configure(&token, module, pin_file)).transpose()?;
+    let _lock = DirectoryLock::take(&token.state_dir)?;
     let tls = Identity::from_files(
         Role::Agent,
         &args.tls_cert_file,
@@ -43,9 +41,9 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
     let probes = listen(args.health_listen, "--health-listen").await?;
     let (address, health) = (listener.local_addr()?, probes.local_addr()?);
 
-    let agent = match args.pkcs11_library.as_ref().zip(args.pin_file.as_ref()) {
-        Some((module, pin_file)) => {
-            let token = Arc::new(Pkcs11Client::start(configure(&args, module, pin_file))?);
+    let agent = match config {
+        Some(config) => {
+            let token = Arc::new(Pkcs11Client::start(tune(config, &args))?);
             Agent { device: token.clone(), token: Some(token) }
         }
         None => {
@@ -58,7 +56,7 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             Err(error) if args.wait_for_token => tracing::warn!(%error, "waiting for the token"),
             opened => opened?,
         }
-        tracing::info!(device = args.device_name, %address, %health, "serving");
+        tracing::info!(device = token.device_name, %address, %health, "serving");
         stop.cancelled().await;
         tokio::time::sleep(DRAIN).await;
         anyhow::Ok(())
@@ -76,14 +74,7 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
     result
 }
 
-fn configure(args: &Serve, module: &Path, pin_file: &Path) -> Pkcs11Config {
-    let pins =
-        DevicePins { files: PinFiles::new(pin_file.into()), device: args.device_name.clone() };
-    let mut config = Pkcs11Config::new(module, pins);
-    config.selector.label = args.token_label.clone().filter(|label| !label.is_empty());
-    config.selector.serial = args.token_serial.clone();
-    config.selector.slot = args.slot_id;
-    config.attempts_file = Some(args.state_dir.join("pin-attempts"));
+fn tune(mut config: Pkcs11Config, args: &Serve) -> Pkcs11Config {
     config.overrides.profile = args.profile;
     config.overrides.max_objects = args.max_objects;
     config.overrides.object_bytes = args.object_bytes;
@@ -111,12 +102,5 @@ impl Probe for Agent {
 
     async fn ready(&self) -> Result<(), String> {
         self.device.info().await.map(drop).map_err(|error| error.to_string())
-    }
-}
-
-impl PinSource for DevicePins {
-    fn pins(&self) -> Result<Pins, Box<dyn std::error::Error + Send + Sync>> {
-        let (pin, previous) = self.files.read(&self.device)?;
-        Ok(Pins::new(pin).with_previous(previous))
     }
 }

@@ -1,47 +1,185 @@
-//! Who may call.
+//! Who is calling, and the audit log of what they did.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{
-    extract::{Request, State},
-    http::{StatusCode, header::AUTHORIZATION},
+    Extension,
+    extract::{ConnectInfo, Request, State},
+    http::{HeaderMap, StatusCode, header::AUTHORIZATION},
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
+use hsm_core::access::{Caller, PathPattern, Verb};
 use ring::digest::{Digest, SHA256, digest};
+use serde_json::json;
 use subtle::ConstantTimeEq;
+use zeroize::Zeroizing;
 
-use crate::{envelope::Failure, routes::Shared};
+use crate::{
+    body::Body,
+    envelope::{Answer, Failure, respond},
+    routes::Shared,
+    session::LIFE,
+};
+
+/// The target of the audit log's lines.
+pub const AUDIT: &str = "hsm_audit";
+
+/// Kubernetes' tokens have about a kilobyte.
+const LONGEST_CREDENTIAL: usize = 16 << 10;
+
+pub(crate) type Peer = Option<Extension<ConnectInfo<SocketAddr>>>;
 
 /// Comparing hashes takes the same time whatever the length of a guess.
-pub(crate) struct BearerToken(Digest);
+pub(crate) struct BearerToken(Digest, Arc<Caller>);
 
 impl BearerToken {
     pub(crate) fn new(token: &[u8]) -> Self {
-        Self(digest(&SHA256, token))
+        let mut caller = Caller::new("static-token");
+        Verb::ALL.iter().for_each(|verb| caller.grant(*verb, PathPattern::all()));
+        Self(digest(&SHA256, token), caller.into())
     }
 
-    fn is(&self, offered: &[u8]) -> bool {
-        !offered.is_empty() && self.0.as_ref().ct_eq(Self::new(offered).0.as_ref()).into()
+    fn admit(&self, offered: &[u8]) -> Option<Arc<Caller>> {
+        let matches = self.0.as_ref().ct_eq(digest(&SHA256, offered).as_ref());
+        (matches.into() && !offered.is_empty()).then(|| self.1.clone())
+    }
+}
+
+fn address(peer: &Peer) -> Option<IpAddr> {
+    peer.as_ref().map(|peer| peer.ip())
+}
+
+fn unauthorized(code: &'static str, message: &str) -> Failure {
+    Failure::new(StatusCode::UNAUTHORIZED, code, message)
+}
+
+fn audit(caller: Option<&Caller>, peer: &Peer, method: &str, route: &str, response: &Response) {
+    // Whoever is being throttled could otherwise fill the log.
+    if response.status() != StatusCode::TOO_MANY_REQUESTS {
+        let (caller, status) =
+            (caller.map_or("anonymous", Caller::name), response.status().as_u16());
+        let (peer, route) =
+            (address(peer).map(tracing::field::display), route.get(..2048).unwrap_or(route));
+        tracing::info!(target: AUDIT, caller, peer, method, route, status, "request");
     }
 }
 
 pub(crate) async fn authenticate(
     State(api): State<Shared>,
-    request: Request,
+    peer: Peer,
+    mut request: Request,
     next: Next,
-) -> Result<Response, Failure> {
-    let refuse = |code, message| Failure::new(StatusCode::UNAUTHORIZED, code, message);
-    let header = request.headers().get(AUTHORIZATION).ok_or_else(|| {
-        refuse(
+) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let (caller, response) = match identify(&api, &peer, request.headers()).await {
+        Ok(caller) => {
+            request.extensions_mut().insert(caller.clone());
+            // A client that hangs up does not stop its write, so it must not escape the log either.
+            let mut unfinished = Unfinished(Some((&caller, method.as_str(), uri.path())));
+            let response = next.run(request).await;
+            unfinished.0 = None;
+            drop(unfinished);
+            (Some(caller), response)
+        }
+        Err(failure) => (None, failure.into_response()),
+    };
+    audit(caller.as_deref(), &peer, method.as_str(), uri.path(), &response);
+    response
+}
+
+struct Unfinished<'a>(Option<(&'a Caller, &'a str, &'a str)>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some((caller, method, route)) = self.0 {
+            tracing::info!(target: AUDIT, caller = caller.name(), method, route, "request abandoned");
+        }
+    }
+}
+
+pub(crate) async fn identify(
+    api: &Shared,
+    peer: &Peer,
+    headers: &HeaderMap,
+) -> Result<Arc<Caller>, Failure> {
+    let header = headers.get(AUTHORIZATION).ok_or_else(|| {
+        unauthorized(
             "MISSING_AUTH_HEADER",
             "no token was sent; add the header `Authorization: Bearer TOKEN`",
         )
     })?;
     let offered = header.as_bytes().strip_prefix(b"Bearer ").ok_or_else(|| {
-        refuse("INVALID_AUTH_FORMAT", "the Authorization header must read `Bearer TOKEN`")
+        unauthorized("INVALID_AUTH_FORMAT", "the Authorization header must read `Bearer TOKEN`")
     })?;
-    if !api.token.as_ref().is_some_and(|token| token.is(offered)) {
-        let hint = "send the token that this operator was started with";
-        return Err(refuse("INVALID_TOKEN", "the token is not valid").detail("hint", hint));
+    if let Some(caller) = api.token.as_ref().and_then(|token| token.admit(offered)) {
+        return Ok(caller);
     }
-    Ok(next.run(request).await)
+    if let Some((gate, sessions)) = &api.gate
+        && let Some(credential) = sessions.open(offered, jiff::Timestamp::now())
+        && let Some(caller) = gate.admit(&credential).await?
+    {
+        return Ok(caller);
+    }
+    api.throttle.charge(address(peer))?;
+    let hint =
+        "get a new one from POST /api/v1/auth/token; a Kubernetes token is not accepted directly";
+    Err(unauthorized("INVALID_TOKEN", "the token is unknown, expired or revoked")
+        .detail("hint", hint))
+}
+
+pub(crate) async fn exchange(
+    State(api): State<Shared>,
+    peer: Peer,
+    body: Result<Body, Failure>,
+) -> Response {
+    let (caller, response) = match issue(&api, &peer, body).await {
+        Ok((caller, response)) => (Some(caller), response),
+        Err(failure) => (None, failure.into_response()),
+    };
+    audit(caller.as_deref(), &peer, "POST", "/api/v1/auth/token", &response);
+    response
+}
+
+async fn issue(
+    api: &Shared,
+    peer: &Peer,
+    body: Result<Body, Failure>,
+) -> Result<(Arc<Caller>, Response), Failure> {
+    // Charged beforehand, so that a flood of attempts can't reach Kubernetes all at once.
+    api.throttle.charge(address(peer))?;
+    let credential = body.and_then(|body| body.object()?.text("k8s_token")).ok().flatten();
+    let credential = credential
+        .map(Zeroizing::new)
+        .filter(|text| (1..=LONGEST_CREDENTIAL).contains(&text.len()));
+    let credential = credential
+        .ok_or_else(|| Failure::bad_request("INVALID_REQUEST", r#"send {"k8s_token":"..."}"#))?;
+    let refuse = |cause| unauthorized("TOKEN_GENERATION_FAILED", cause).detail("error", cause);
+    let (gate, sessions) = api
+        .gate
+        .as_ref()
+        .ok_or_else(|| refuse("this operator has no cluster to ask; use its static token"))?;
+    let caller = gate.admit(&credential).await?;
+    let caller =
+        caller.ok_or_else(|| refuse("Kubernetes does not accept the token; request a new one"))?;
+    api.throttle.refund(address(peer));
+
+    let expires = jiff::Timestamp::now().checked_add(LIFE).unwrap_or(jiff::Timestamp::MAX);
+    let token = sessions.seal(&credential, expires);
+    let answer =
+        json!({ "token": token, "expires_at": expires.to_string(), "token_type": "Bearer" });
+    Ok((caller, respond(StatusCode::OK, &answer)))
+}
+
+pub(crate) async fn whoami(Extension(caller): Extension<Arc<Caller>>) -> Answer {
+    let rights = caller
+        .grants()
+        .map(|(verb, paths)| json!({ "verb": verb.to_string(), "paths": paths.to_string() }));
+    crate::envelope::ok(
+        "This is who you are",
+        json!({ "name": caller.name(), "rights": rights.collect::<Vec<_>>() }),
+    )
 }

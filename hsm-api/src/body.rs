@@ -11,7 +11,7 @@ use axum::{
 };
 use encoding_rs::{Encoding, UTF_8};
 use futures::StreamExt;
-use hsm_core::{Metadata, Versioned};
+use hsm_core::Metadata;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
@@ -24,8 +24,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A client that is still sending when the connection closes may never see the refusal.
 const LINGER: Duration = Duration::from_secs(1);
-
-pub(crate) const TIMESTAMP_LABEL: &str = "sync.timestamp";
 
 /// The text of a request's body, whatever its `Content-Type`.
 pub(crate) struct Body(Zeroizing<String>);
@@ -85,6 +83,10 @@ impl<S: Sync> FromRequest<S> for Body {
 }
 
 impl Body {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.trim().is_empty()
+    }
+
     pub(crate) fn object(&self) -> Result<Object<'_>, Failure> {
         Object::parse("the body", &self.0)
     }
@@ -147,11 +149,16 @@ impl<'a> Object<'a> {
         self.field(name)?.map_or(Ok(None), |value| text_of(name, value))
     }
 
+    pub(crate) fn flag(&self, name: &str) -> Result<bool, Failure> {
+        let value = self.field(name)?.map_or(Ok(false), |value| value.get().parse());
+        value.map_err(|_| malformed(format!("{name:?} must be true or false")))
+    }
+
     pub(crate) fn object(&self, name: &'static str) -> Result<Option<Self>, Failure> {
         self.field(name)?.map(|value| Self::parse(name, value.get())).transpose()
     }
 
-    /// The field `metadata`, without the labels that the server sets.
+    /// The field `metadata`.
     pub(crate) fn metadata(&self) -> Result<Option<Metadata>, Failure> {
         let Some(fields) = self.object("metadata")? else { return Ok(None) };
         let text = |name| fields.text(name).map(Option::unwrap_or_default);
@@ -168,7 +175,6 @@ impl<'a> Object<'a> {
                 return Err(malformed(format!("the label {name:?} is given twice; keep one")));
             }
         }
-        labels.retain(|name, _| name != Versioned::VERSION_LABEL && name != TIMESTAMP_LABEL);
         metadata.labels = labels;
         Ok(Some(metadata))
     }

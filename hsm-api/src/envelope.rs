@@ -8,7 +8,7 @@ use axum::{
     },
     response::{AppendHeaders, IntoResponse, Response},
 };
-use hsm_core::{InvalidSecret, Revision};
+use hsm_core::{InvalidSecret, Revision, access::GateError};
 use hsm_store::{Error, SetRefusal};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -32,7 +32,7 @@ pub(crate) struct Failure {
     details: Map<String, Value>,
 }
 
-fn respond(status: StatusCode, body: &impl Serialize) -> Response {
+pub(crate) fn respond(status: StatusCode, body: &impl Serialize) -> Response {
     let Ok(body) = serde_json::to_vec(body).map(Zeroizing::new) else {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     };
@@ -95,6 +95,15 @@ impl From<InvalidSecret> for Failure {
     }
 }
 
+impl From<GateError> for Failure {
+    fn from(error: GateError) -> Self {
+        // The cause is about the cluster, and whoever asks has not proven who they are.
+        tracing::warn!(%error, "a caller is turned away");
+        let message = "the operator can't ask Kubernetes who you are; its log says why";
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "auth_unavailable", message)
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
@@ -114,6 +123,8 @@ impl From<Error> for Failure {
                 return Self::bad_request("invalid_request", error);
             }
             Error::Set(_) => (StatusCode::CONFLICT, "set_change_refused"),
+            Error::NotMigrated => (StatusCode::CONFLICT, "not_migrated"),
+            Error::MigrationBlocked(_) => (StatusCode::CONFLICT, "migration_blocked"),
             Error::NoDevices => (unavailable, "no_agents"),
             Error::NoQuorum { .. } => (unavailable, "no_quorum"),
             Error::NotBlank { .. }

@@ -62,10 +62,10 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
         let mut segments = Segments::from_request_parts(parts, state).await?.0.into_iter();
-        Ok(Self(
-            parse_path(&segments.next().unwrap_or_default())?,
-            segments.next().unwrap_or_default(),
-        ))
+        // The slightly longer names of the Go operator are refused only where a secret is created.
+        let path = SecretPath::from_stored(&segments.next().unwrap_or_default());
+        let path = path.map_err(|error| Failure::bad_request("invalid_path", error))?;
+        Ok(Self(path, segments.next().unwrap_or_default()))
     }
 }
 

@@ -14,22 +14,28 @@ mod body;
 mod envelope;
 mod extract;
 mod routes;
+mod server;
+mod session;
+mod throttle;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hsm_core::Pin;
+use hsm_core::{Pin, access::Gate};
 use hsm_store::Store;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::BearerToken;
+pub use crate::{auth::AUDIT, server::serve};
+use crate::{auth::BearerToken, session::Sessions, throttle::Throttle};
 
-/// The API of one store. Until it is given a token, it answers nothing but its health.
+/// The API of one store. Until it is given a token or a gate, it lets nobody in.
 #[must_use]
 pub struct Api {
     store: Store,
     token: Option<BearerToken>,
+    gate: Option<(Arc<dyn Gate>, Sessions)>,
+    throttle: Throttle,
     pins: Option<Mutex<Arc<dyn PinRecord>>>,
     stop: CancellationToken,
 }
@@ -56,12 +62,25 @@ pub trait PinRecord: Send + Sync {
 impl Api {
     /// The API of this store.
     pub fn new(store: Store) -> Self {
-        Self { store, token: None, pins: None, stop: CancellationToken::new() }
+        Self {
+            store,
+            token: None,
+            gate: None,
+            throttle: Throttle::new(),
+            pins: None,
+            stop: CancellationToken::new(),
+        }
     }
 
     /// Lets whoever sends this token do everything. Only its hash is kept.
     pub fn bearer_token(self, token: &str) -> Self {
         Self { token: Some(BearerToken::new(token.as_bytes())), ..self }
+    }
+
+    /// Lets callers exchange a credential that the gate accepts for a token. The key should be 32
+    /// random bytes; every server that has it accepts the others' tokens.
+    pub fn gate(self, gate: Arc<dyn Gate>, session_key: &[u8]) -> Self {
+        Self { gate: Some((gate, Sessions::new(session_key))), ..self }
     }
 
     /// Allows changing the PIN, which is recorded here before any device is told.

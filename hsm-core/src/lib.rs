@@ -15,6 +15,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod access;
 #[cfg(any(test, feature = "conformance"))]
 pub mod conformance;
 mod device;
@@ -34,6 +35,7 @@ pub use device::{
     error::DeviceError,
     inventory::{Cursor, DeviceState, Entry, Inventory},
     ledger::Ledger,
+    legacy::LegacyObject,
     memory::MemoryClient,
 };
 pub use id::{DeviceId, InvalidId, SessionId, SetId, random_bytes};

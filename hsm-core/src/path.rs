@@ -31,13 +31,10 @@ impl SecretPath {
     pub fn as_str(&self) -> &str {
         &self.0
     }
-}
 
-impl FromStr for SecretPath {
-    type Err = InvalidPath;
-
-    fn from_str(text: &str) -> Result<Self, InvalidPath> {
-        if text.len() > NAME_BYTES {
+    /// A path that is already stored. The Go operator's limit was three bytes higher.
+    pub fn from_stored(text: &str) -> Result<Self, InvalidPath> {
+        if text.len() > NAME_BYTES + 3 {
             return Err(InvalidPath::TooLong(text.len()));
         }
         let allowed = |c: &char| c.is_ascii_alphanumeric() || "-_./".contains(*c);
@@ -52,6 +49,17 @@ impl FromStr for SecretPath {
             }
         }
         Ok(Self(text.into()))
+    }
+}
+
+impl FromStr for SecretPath {
+    type Err = InvalidPath;
+
+    fn from_str(text: &str) -> Result<Self, InvalidPath> {
+        if text.len() > NAME_BYTES {
+            return Err(InvalidPath::TooLong(text.len()));
+        }
+        Self::from_stored(text)
     }
 }
 

@@ -7,7 +7,7 @@ use ring::digest;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use crate::limits::{KEYS, METADATA_BYTES, NAME_BYTES, SECRET_BYTES};
+use crate::limits::{KEYS, METADATA_BYTES, NAME_BYTES, RECORD_BYTES, SECRET_BYTES};
 
 /// The Go operator gives this key and this label a meaning of its own.
 const RESERVED_KEY: &str = "_metadata";
@@ -102,6 +102,20 @@ impl Secret {
             return Err(InvalidSecret::TooLarge(bytes));
         }
         Ok(Self { data, metadata: Metadata::default() })
+    }
+
+    /// A secret that was stored before, and so must open even if it is past the limits on new
+    /// ones. It must have a key, and fit a record.
+    pub fn from_stored(
+        data: BTreeMap<String, SecretValue>,
+        metadata: Metadata,
+    ) -> Result<Self, InvalidSecret> {
+        let secret = Self { data, metadata };
+        match secret.encoded_bound() {
+            _ if secret.data.is_empty() => Err(InvalidSecret::Empty),
+            bytes if bytes > RECORD_BYTES => Err(InvalidSecret::TooLarge(bytes)),
+            _ => Ok(secret),
+        }
     }
 
     /// The same keys with this metadata.

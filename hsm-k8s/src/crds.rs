@@ -11,7 +11,7 @@ use kube::{
     runtime::wait::{await_condition, conditions::is_crd_established},
 };
 
-use crate::{Error, FIELD_MANAGER, HSMSecret, describe};
+use crate::{Error, FIELD_MANAGER, HSMAccessPolicy, HSMSecret, describe};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -30,7 +30,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             spec.default = Some(JSON(serde_json::json!({})));
         }
     }
-    vec![crd]
+    vec![crd, HSMAccessPolicy::crd()]
 }
 
 /// Applies the [`crds`], and waits until they are served. Unchanged ones are not written.

@@ -2,15 +2,19 @@
 //!
 //! [`SecretSync`] keeps a Secret in step with the store for each [`HSMSecret`]. It follows the
 //! store's watch, and never polls. The resource comes from the Go project hsm-secrets-operator,
-//! whose manifests it accepts unchanged.
+//! whose manifests it accepts unchanged. [`ClusterGate`] decides who may use the API.
 //!
 //! A program that uses this crate must choose a Kubernetes version, by a feature of `k8s-openapi`.
 
 mod crds;
+mod gate;
+mod policy;
 mod resource;
 mod sync;
 
 pub use crds::{crds, install_crds};
+pub use gate::{ClusterGate, session_key};
+pub use policy::{HSMAccessPolicy, HSMAccessPolicySpec, PolicyVerb, Subject, SubjectKind};
 pub use resource::{HSMSecret, HSMSecretSpec, HSMSecretStatus, ParentRef};
 pub use sync::{SecretSync, SyncOptions};
 
@@ -30,6 +34,9 @@ pub enum Error {
     /// The API server does not come to serve a resource.
     #[error("the CRD {0} was not established in time; see its conditions")]
     NotEstablished(String),
+    /// The Secret with the key of the API's tokens can't be used, for the reason given.
+    #[error("the Secret {0} can't be used: {1}")]
+    SessionKey(String, String),
     /// The cluster lacks our resources.
     #[error("the CRDs are not installed; run `hsm-operator crds | kubectl apply -f -`")]
     NoCrds,

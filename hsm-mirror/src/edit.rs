@@ -1,6 +1,9 @@
 //! What a write makes of a path's content.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use hsm_core::{Metadata, Revision, Secret, SecretValue, Versioned};
 
@@ -12,6 +15,9 @@ use crate::Error;
 pub enum Edit {
     /// Replace all keys and metadata.
     Put(Secret),
+    /// As `Put`, but keep the time and the version that the content had elsewhere. The version is
+    /// raised if the path has counted further.
+    Import(Arc<Versioned>),
     /// Change some keys and keep the rest. It creates the secret if there is none.
     Patch(Patch),
     /// Remove one key, which must exist and not be the last.
@@ -99,6 +105,7 @@ impl Edit {
         let secret = match self {
             Self::Delete => return Ok(None),
             Self::Put(secret) => secret.clone(),
+            Self::Import(old) => old.secret.clone(),
             Self::Patch(patch) => patch.apply(current.map(|current| &current.secret))?,
             Self::DeleteKey(key) => {
                 let secret = &current.ok_or(Error::NotFound)?.secret;
@@ -117,6 +124,7 @@ impl Edit {
 
     /// Whether the outcome is the same whatever the path holds.
     pub(crate) fn is_blind(&self, condition: &Condition) -> bool {
-        matches!(self, Self::Put(_) | Self::Delete) && *condition == Condition::Always
+        matches!(self, Self::Put(_) | Self::Import(_) | Self::Delete)
+            && *condition == Condition::Always
     }
 }

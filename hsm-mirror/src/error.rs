@@ -48,6 +48,15 @@ pub enum Error {
     /// The devices in reach belong to different sets.
     #[error("the devices belong to different sets, which are never merged; unplug all but one set")]
     SeveralSets,
+    /// The devices hold secrets in the Go operator's layout, which can only be read.
+    #[error(
+        "the devices hold secrets in the Go operator's layout, which is read-only here; to change \
+         them, run `kubectl hsm migrate`"
+    )]
+    NotMigrated,
+    /// A migration can't go on, for the reason given. What it has moved so far stays readable.
+    #[error("the migration can't go on: {0}")]
+    MigrationBlocked(String),
     /// No set is formed, because this device is another one over again.
     #[error(
         "device {0:?} is the same token as another device, so no set is formed; give each token \
@@ -86,8 +95,8 @@ pub enum Error {
         /// Objects that are free.
         free: u64,
     },
-    /// A device that the request needs did not take a change.
-    #[error("device {device:?} took no change: {cause}")]
+    /// A device that the request needs has failed.
+    #[error("device {device:?} is failing: {cause}")]
     #[non_exhaustive]
     Device {
         /// The device's name.
@@ -123,6 +132,17 @@ pub enum Error {
     /// The request was given up before any change of its own was sent.
     #[error("the devices did not answer in time, and nothing was changed; try again")]
     Timeout,
+}
+
+impl Error {
+    /// What it means for a request that this device has failed it.
+    pub fn of_device(device: String, cause: DeviceError) -> Self {
+        match cause {
+            DeviceError::Fenced(_) => Self::Fenced,
+            DeviceError::Full { needed, free } => Self::NoRoom { device, needed, free },
+            cause => Self::Device { device, cause },
+        }
+    }
 }
 
 /// Why the set can't be changed as asked.

@@ -27,6 +27,14 @@ pub enum Request {
     Configure(SetChange),
     /// Hear from every device, so that a report is current. Gives [`Reply::Done`].
     Probe,
+    /// Form a set that is marked as migrating, from devices in the Go operator's layout.
+    BeginMigration,
+    /// A read or a write that goes ahead in such a set, where others get [`Error::NotMigrated`].
+    ///
+    /// [`Error::NotMigrated`]: crate::Error::NotMigrated
+    Migrating(Box<Request>),
+    /// Take that mark off.
+    EndMigration,
 }
 
 /// Whether a read may give a value that can't be proven current. An absence is always proven.
@@ -69,7 +77,7 @@ pub enum Reply {
     Listed(Listing),
     /// To [`Request::Write`].
     Written(Written),
-    /// To [`Request::Configure`] and [`Request::Probe`].
+    /// To any other.
     Done,
 }
 
@@ -83,8 +91,15 @@ pub struct Found {
     pub stale: bool,
     /// The members in reach that are known to hold this copy.
     pub copies: usize,
-    /// The set that answered; `None` while all devices are blank.
+    /// The set that answered; `None` while there is none yet.
     pub set: Option<Arc<SetConfig>>,
+}
+
+impl Found {
+    /// An answer that comes from no set.
+    pub fn outside_a_set(secret: Option<Arc<Versioned>>, stale: bool, copies: usize) -> Self {
+        Self { secret, stale, copies, set: None }
+    }
 }
 
 /// The paths that hold a secret.

@@ -15,12 +15,14 @@ pub(crate) struct View {
     pub(crate) entries: BTreeMap<RecordKey, Entry>,
     pub(crate) blindspots: Blindspots,
     pub(crate) capacity: Option<Capacity>,
+    pub(crate) legacy: bool,
 }
 
 impl View {
     /// The view after `inventory`, and the keys that it names.
     pub(crate) fn updated(earlier: Option<Self>, inventory: Inventory) -> (Self, Vec<RecordKey>) {
-        let Inventory { cursor, state, blindspots, capacity, purged: mut named, .. } = inventory;
+        let Inventory { cursor, state, blindspots, capacity, legacy, purged: mut named, .. } =
+            inventory;
         let mut entries = earlier.map(|view| view.entries).unwrap_or_default();
         if inventory.complete {
             named = std::mem::take(&mut entries).into_keys().collect();
@@ -32,7 +34,7 @@ impl View {
             named.push(entry.key.clone());
             entries.insert(entry.key.clone(), entry);
         }
-        (Self { cursor, state, entries, blindspots, capacity }, named)
+        (Self { cursor, state, entries, blindspots, capacity, legacy }, named)
     }
 
     pub(crate) fn id(&self) -> Option<DeviceId> {

@@ -40,19 +40,25 @@ pub(crate) struct Serve {
     /// The authority of the agents' certificates, which must be for the name hsm-agent
     #[arg(long, value_name = "FILE")]
     pub(crate) tls_ca_file: PathBuf,
-    /// Holds the bearer token of the API, of at least 16 characters. It may do everything
-    #[arg(long, value_name = "FILE")]
-    pub(crate) token_file: PathBuf,
+    /// Holds a token of at least 16 characters that may do everything, beside Kubernetes' callers
+    #[arg(long, value_name = "FILE", required_if_eq("no_sync", "true"))]
+    pub(crate) token_file: Option<PathBuf>,
     /// Where the id of the set is pinned. It holds no secret
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: PathBuf,
     /// The PIN file that the agents read. With it, the API can change the PIN
     #[arg(long, value_name = "FILE")]
     pub(crate) pin_file: Option<PathBuf>,
-    /// Where to serve the API, as plain HTTP
+    /// Serve the API over TLS, with this certificate
+    #[arg(long, value_name = "FILE", requires = "api_tls_key_file")]
+    pub(crate) api_tls_cert_file: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "api_tls_cert_file")]
+    pub(crate) api_tls_key_file: Option<PathBuf>,
+    /// Where to serve the API
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8090")]
     pub(crate) listen: SocketAddr,
-    /// Allow --listen beyond loopback, where tokens and values then cross the network in the clear
+    /// Allow --listen beyond loopback without TLS, so that tokens and values cross the network in the clear
     #[arg(long)]
     pub(crate) allow_plain_http: bool,
     /// Where to serve /healthz and /readyz
@@ -61,7 +67,7 @@ pub(crate) struct Serve {
     /// The cluster to sync [default: $KUBECONFIG, ~/.kube/config, or the pod's own]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
-    /// Sync in every namespace. Whoever may create an HSMSecret can then have any secret
+    /// Also sync in other namespaces, as far as an HSMAccessPolicy lets them
     #[arg(long)]
     pub(crate) all_namespaces: bool,
     /// Serve the API alone, and touch no cluster

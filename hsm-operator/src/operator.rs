@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use axum::serve::ListenerExt;
 use hsm_api::{Api, PinRecord, RecordError};
 use hsm_core::{Pin, SetId};
 use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word, write_private};
@@ -15,6 +14,7 @@ use hsm_k8s::SecretSync;
 use hsm_remote::RemoteClient;
 use hsm_store::Store;
 use hsm_trust::{Identity, Role};
+use rustls::ServerConfig;
 use tokio::net::TcpListener;
 
 const SHORTEST_TOKEN: usize = 16;
@@ -67,7 +67,8 @@ impl PinRecord for RecordedPin {
 }
 
 /// The API of a store, for whoever has the token in this file.
-pub(crate) fn api(store: &Store, token_file: &Path) -> Result<Api> {
+pub(crate) fn api(store: &Store, token_file: Option<&Path>) -> Result<Api> {
+    let Some(token_file) = token_file else { return Ok(Api::new(store.clone())) };
     let token = read_word(token_file)?;
     ensure!(
         token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic()),
@@ -114,6 +115,7 @@ pub(crate) struct Operator<'a> {
     pub(crate) store: Store,
     pub(crate) api: Api,
     pub(crate) listener: TcpListener,
+    pub(crate) tls: Option<ServerConfig>,
     pub(crate) sync: Option<SecretSync>,
     pub(crate) set_file: Option<&'a Path>,
     pub(crate) health: Health,
@@ -121,15 +123,13 @@ pub(crate) struct Operator<'a> {
 
 impl Operator<'_> {
     pub(crate) async fn run(self, stop: Stop) -> Result<()> {
-        let Self { store, api, listener, sync, set_file, health } = self;
+        let Self { store, api, listener, tls, sync, set_file, health } = self;
         tracing::info!(address = %listener.local_addr()?, sync = sync.is_some(), "serving");
         health.0.get_or_init(|| store.clone());
         let routes = probe_routes(health).merge(api.stop_on(stop.clone()).into_router());
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let serving = async {
-            let serving = axum::serve(listener, routes)
-                .with_graceful_shutdown(stop.clone().cancelled_owned());
-            serving.await.context("the API has failed")
+            hsm_api::serve(listener, routes, tls, stop.clone()).await;
+            anyhow::Ok(())
         };
         let syncing = async {
             if let Some(sync) = sync {

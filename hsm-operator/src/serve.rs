@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hsm_daemon::{PinFiles, Stop, create_private_dir, listen, serve_probes};
-use hsm_k8s::{SecretSync, SyncOptions};
-use hsm_store::Store;
+use hsm_k8s::{ClusterGate, SecretSync, SyncOptions};
 use hsm_trust::{Identity, Role};
 
 use crate::{
@@ -15,10 +14,14 @@ use crate::{
 };
 
 pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
+    let tls_files = args.api_tls_cert_file.as_ref().zip(args.api_tls_key_file.as_ref());
+    let tls = tls_files
+        .map(|(certificate, key)| hsm_trust::open_server_config(certificate, key))
+        .transpose()?;
     ensure!(
-        args.listen.ip().is_loopback() || args.allow_plain_http,
-        "the API speaks plain HTTP, so --listen must be on loopback; behind a proxy that adds TLS, \
-         give --allow-plain-http"
+        tls.is_some() || args.listen.ip().is_loopback() || args.allow_plain_http,
+        "beyond loopback the API needs --api-tls-cert-file; behind a proxy that adds TLS, give \
+         --allow-plain-http"
     );
     let (health, set_file) = (Health::default(), args.state_dir.join("set-id"));
     let probes = listen(args.health_listen, "--health-listen").await?;
@@ -33,16 +36,28 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             &args.tls_ca_file,
         )?;
         let store = operator::open_store(&args.agents, &identity, Some(&set_file)).await?;
-        let mut api = operator::api(&store, &args.token_file)?;
+        let mut api = operator::api(&store, args.token_file.as_deref())?;
         if let Some(pin_file) = &args.pin_file {
             let files = PinFiles::new(pin_file.clone());
             api = api.pin_record(Arc::new(RecordedPin { files, publish: Box::new(|| Ok(())) }));
         }
-        let sync = if args.no_sync { None } else { Some(start_sync(&args, &store).await?) };
+        let mut sync = None;
+        if !args.no_sync {
+            let client = cluster::connect(args.kubeconfig.as_deref()).await?;
+            let namespace =
+                args.identity.namespace.as_deref().unwrap_or(client.default_namespace());
+            let mut options = SyncOptions::in_namespace(namespace);
+            options.operator_name.clone_from(&args.identity.operator_name);
+            options.namespace.take_if(|_| args.all_namespaces);
+            sync = Some(SecretSync::start(client.clone(), store.clone(), options).await?);
+            let key = hsm_k8s::session_key(&client, namespace).await?;
+            api = api.gate(Arc::new(ClusterGate::new(client)), key.expose());
+        }
         anyhow::Ok(Operator {
             store,
             api,
             listener,
+            tls,
             sync,
             set_file: Some(&set_file),
             health: health.clone(),
@@ -58,14 +73,4 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
         ended = operate => ended,
         served = serve_probes(probes, health.clone()) => served.context("the health endpoint has failed"),
     }
-}
-
-async fn start_sync(args: &Serve, store: &Store) -> Result<SecretSync> {
-    let client = cluster::connect(args.kubeconfig.as_deref()).await?;
-    let mut options = SyncOptions::in_namespace(
-        args.identity.namespace.as_deref().unwrap_or(client.default_namespace()),
-    );
-    options.operator_name.clone_from(&args.identity.operator_name);
-    options.namespace.take_if(|_| args.all_namespaces);
-    Ok(SecretSync::start(client, store.clone(), options).await?)
 }

@@ -8,8 +8,8 @@ use std::{
 
 use async_trait::async_trait;
 use hsm_core::{
-    Cursor, DeviceError, DeviceInfo, Fence, HsmClient, Inventory, Ledger, Pin, Record, RecordKey,
-    Stamp,
+    Cursor, DeviceError, DeviceInfo, Fence, HsmClient, Inventory, Ledger, LegacyObject, Pin,
+    Record, RecordKey, Stamp,
 };
 use tokio::sync::{oneshot, watch};
 
@@ -159,6 +159,15 @@ impl HsmClient for Pkcs11Client {
 
     async fn scrub(&self) -> Result<(), DeviceError> {
         self.run(|worker| worker.reload().map(drop)).await
+    }
+
+    async fn legacy_objects(&self, name: Option<String>) -> Result<Vec<LegacyObject>, DeviceError> {
+        self.recall(|ledger| ledger.legacy_objects(name.as_deref()))
+    }
+
+    async fn discard_legacy(&self, name: &str) -> Result<(), DeviceError> {
+        let name = name.to_owned();
+        self.run(move |worker| worker.discard_legacy(&name)).await
     }
 
     async fn change_pin(&self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {

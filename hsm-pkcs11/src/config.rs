@@ -28,6 +28,8 @@ pub struct Pkcs11Config {
     pub scrub_interval: Duration,
     /// After how long in one call the module counts as hung. 20 seconds by default.
     pub hang_after: Duration,
+    /// Whether to leave the token exactly as it is: no change, no clearing up, and no new PIN.
+    pub read_only: bool,
 }
 
 /// Picks a token. What is left out matches any, and exactly one token must match.
@@ -70,6 +72,7 @@ impl Pkcs11Config {
             write_lock: None,
             scrub_interval: Duration::from_secs(24 * 60 * 60),
             hang_after: Duration::from_secs(20),
+            read_only: false,
         }
     }
 }

@@ -37,6 +37,7 @@ pub(crate) struct Connection {
     pub(crate) facts: TokenFacts,
     source: Arc<dyn PinSource>,
     attempts: Attempts,
+    read_only: bool,
     /// The PIN that the token has accepted.
     accepted: Option<Pin>,
     /// The PINs that were last acted on.
@@ -53,6 +54,7 @@ impl Connection {
             facts: TokenFacts::default(),
             source: config.pins.clone(),
             attempts: Attempts::new(config.attempts_file.clone()),
+            read_only: config.read_only,
             accepted: None,
             followed: None,
             overruled: None,
@@ -99,7 +101,7 @@ impl Connection {
             return;
         };
         match &pins.previous {
-            _ if self.has_pin(&pins.pin) => {}
+            _ if self.has_pin(&pins.pin) || self.read_only => {}
             Some(previous) if self.has_pin(previous) => match self.set_pin(previous, &pins.pin) {
                 Ok(()) => tracing::info!("the token's PIN was changed to the current one"),
                 Err(error) => tracing::warn!(%error, "the token keeps the previous PIN"),

@@ -135,7 +135,7 @@ impl Worker {
         let mut longest_pause = RETRY_ABSENT;
         let loaded = self.token.open().and_then(|()| {
             longest_pause = RETRY_FAILING;
-            Volume::load(&mut self.token, self.config.overrides)
+            Volume::load(&mut self.token, &self.config)
         });
         let outcome = loaded.as_ref().map(drop).map_err(OpenError::clone);
         let result = match loaded {
@@ -207,8 +207,29 @@ impl Worker {
         self.commit(|ledger| ledger.purged(key))
     }
 
+    pub(crate) fn discard_legacy(&mut self, name: &str) -> Result<(), DeviceError> {
+        if self.volume.as_ref().is_some_and(Volume::is_unused) {
+            return Err(DeviceError::NotPromised);
+        }
+        let mut kept = self.memory.with(|ledger| ledger.legacy_objects(None))?;
+        let doomed = kept.extract_if(.., |it| it.split_label().0 == name && it.is_disposable());
+        let mut labels: Vec<_> = doomed.map(|object| object.label).collect();
+        // Keys that have lost their tombstone would be a live secret again.
+        labels.sort_by_key(|label| label.ends_with("/_metadata"));
+        self.apply(0, |volume, token| volume.discard_legacy(token, &labels))?;
+        if kept.iter().all(|object| object.foreign) {
+            kept.clear();
+        }
+        self.commit(|ledger| ledger.set_legacy(kept))
+    }
+
+    fn check_writable(&self) -> Result<(), DeviceError> {
+        if self.config.read_only { Err(DeviceError::ReadOnly) } else { Ok(()) }
+    }
+
     pub(crate) fn change_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {
         self.memory.with(|_| ())?;
+        self.check_writable()?;
         let refusal = |cause: &dyn ToString| Err(DeviceError::PinRefused(cause.to_string()));
         match self.token.change_pin(old, new) {
             Ok(()) => Ok(()),
@@ -228,6 +249,7 @@ impl Worker {
         bytes: u64,
         change: impl Fn(&mut Volume, &mut Connection) -> Result<(), Fault>,
     ) -> Result<(), DeviceError> {
+        self.check_writable()?;
         let _turn = self.take_turn();
         let mut may_retry = true;
         loop {

@@ -5,7 +5,8 @@ use std::{io, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use hsm_core::{
-    Cursor, DeviceError, DeviceInfo, Fence, HsmClient, Inventory, Pin, Record, RecordKey, Stamp,
+    Cursor, DeviceError, DeviceInfo, Fence, HsmClient, Inventory, LegacyObject, Pin, Record,
+    RecordKey, Stamp,
 };
 use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
@@ -136,6 +137,17 @@ impl HsmClient for RemoteClient {
                 .await?
                 .failure,
         )
+    }
+
+    async fn legacy_objects(&self, name: Option<String>) -> Result<Vec<LegacyObject>, DeviceError> {
+        let request = proto::LegacyRequest { name };
+        let reply = within(QUERY_DEADLINE, self.device.clone().legacy_objects(request)).await?;
+        check(reply.failure).map(|()| reply.objects.into_iter().map(Into::into).collect())
+    }
+
+    async fn discard_legacy(&self, name: &str) -> Result<(), DeviceError> {
+        let request = proto::DiscardRequest { name: name.into() };
+        check(within(CHANGE_DEADLINE, self.device.clone().discard_legacy(request)).await?.failure)
     }
 
     async fn change_pin(&self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {

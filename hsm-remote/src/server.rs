@@ -138,6 +138,22 @@ impl Device for Service {
         done(self.0.scrub().await)
     }
 
+    async fn legacy_objects(
+        &self,
+        request: Request<proto::LegacyRequest>,
+    ) -> Answer<proto::LegacyReply> {
+        let mut reply = proto::LegacyReply::default();
+        match self.0.legacy_objects(request.into_inner().name).await {
+            Ok(objects) => reply.objects = objects.into_iter().map(Into::into).collect(),
+            Err(error) => reply.failure = Some(error.into()),
+        }
+        Ok(Response::new(reply))
+    }
+
+    async fn discard_legacy(&self, request: Request<proto::DiscardRequest>) -> Answer<proto::Done> {
+        done(self.0.discard_legacy(&request.get_ref().name).await)
+    }
+
     async fn change_pin(&self, request: Request<proto::ChangePinRequest>) -> Answer<proto::Done> {
         let proto::ChangePinRequest { old_pin, new_pin } = request.into_inner();
         done(self.0.change_pin(&decode_pin(&old_pin)?, &decode_pin(&new_pin)?).await)

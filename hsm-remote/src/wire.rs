@@ -5,7 +5,7 @@ use std::{num::NonZeroU64, ops::RangeInclusive};
 use bytes::Bytes;
 use hsm_core::{
     Blindspots, Capacity, Cursor, DeviceError, DeviceInfo, DeviceState, Entry, Epoch, Fence,
-    Inventory, KeyProtection, Pin, Record, RecordKey, Stamp, Tagger,
+    Inventory, KeyProtection, LegacyObject, Pin, Record, RecordKey, Stamp, Tagger,
 };
 use zeroize::Zeroizing;
 
@@ -129,6 +129,18 @@ impl TryFrom<proto::Cursor> for Cursor {
     }
 }
 
+impl From<LegacyObject> for proto::LegacyObject {
+    fn from(LegacyObject { label, value, foreign }: LegacyObject) -> Self {
+        Self { label, value: value.map(|value| copied(value.expose())), foreign }
+    }
+}
+
+impl From<proto::LegacyObject> for LegacyObject {
+    fn from(proto::LegacyObject { label, value, foreign }: proto::LegacyObject) -> Self {
+        Self { label, value: value.map(|value| value[..].into()), foreign }
+    }
+}
+
 impl From<DeviceInfo> for proto::InfoReply {
     fn from(info: DeviceInfo) -> Self {
         let protection = match info.key_protection {
@@ -150,6 +162,7 @@ impl From<DeviceInfo> for proto::InfoReply {
             profile: info.profile,
             key_protection: protection.into(),
             ghosts: info.ghosts,
+            slot: info.slot,
         }
     }
 }
@@ -171,6 +184,7 @@ impl From<proto::InfoReply> for DeviceInfo {
         info.firmware_version = reply.firmware_version;
         info.profile = reply.profile;
         info.ghosts = reply.ghosts;
+        info.slot = reply.slot;
         info
     }
 }
@@ -186,6 +200,7 @@ impl From<Inventory> for proto::InventoryReply {
         let mut reply = Self {
             cursor: Some(inventory.cursor.into()),
             complete: inventory.complete,
+            legacy: inventory.legacy,
             entries: inventory.entries.into_iter().map(entry).collect(),
             purged: inventory.purged.iter().map(|key| key.as_str().into()).collect(),
             blindspots: match inventory.blindspots {
@@ -212,7 +227,6 @@ impl From<Inventory> for proto::InventoryReply {
                 State::Ready
             }
             DeviceState::Blank => State::Blank,
-            DeviceState::Legacy => State::Legacy,
             _ => State::Damaged,
         };
         reply.set_state(state);
@@ -227,14 +241,13 @@ impl TryFrom<proto::InventoryReply> for Inventory {
         let state = match reply.state() {
             State::Damaged => DeviceState::Damaged,
             State::Blank => DeviceState::Blank,
-            State::Legacy => DeviceState::Legacy,
             State::Ready => DeviceState::Ready {
                 id: reply.device_id[..].try_into().map_err(|_| Malformed("device id"))?,
                 promised: reply.promised.ok_or(Malformed("epoch"))?.into(),
             },
         };
         let mut inventory = Self::new(reply.cursor.ok_or(Malformed("cursor"))?.try_into()?, state);
-        inventory.complete = reply.complete;
+        (inventory.complete, inventory.legacy) = (reply.complete, reply.legacy);
         inventory.entries = reply.entries.iter().map(decode_entry).collect::<Result<_, _>>()?;
         inventory.purged =
             reply.purged.iter().map(|key| decode_key(key)).collect::<Result<_, _>>()?;

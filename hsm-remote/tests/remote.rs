@@ -58,11 +58,11 @@ async fn every_error_arrives_as_it_was_given() {
 #[tokio::test]
 async fn doubts_and_limits_arrive_as_they_were_given() {
     let tags = Blindspots::Tags(Tagger::new("key".into()), BTreeSet::from([[7; 10]]));
-    for (state, blindspots) in
-        [(DeviceState::Legacy, tags), (DeviceState::Damaged, Blindspots::All)]
+    for (state, blindspots) in [(DeviceState::Blank, tags), (DeviceState::Damaged, Blindspots::All)]
     {
         let mut inventory =
             Inventory::new(Cursor { session: SessionId::random(), position: 9 }, state);
+        inventory.legacy = state == DeviceState::Blank;
         let mut room = Capacity::new(120, NonZeroU64::MIN, 28);
         (room.free, room.largest) = (5, 3);
         (inventory.blindspots, inventory.capacity) = (blindspots, Some(room));

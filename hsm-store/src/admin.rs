@@ -93,7 +93,7 @@ impl Store {
         !self.driver.commands.is_closed()
     }
 
-    async fn on_each<'a, T, Call: Future<Output = Result<T, DeviceError>>>(
+    pub(crate) async fn on_each<'a, T, Call: Future<Output = Result<T, DeviceError>>>(
         &'a self,
         deadline: Duration,
         wanted: impl Fn(usize) -> bool,
@@ -107,7 +107,7 @@ impl Store {
         join_all(calls).await
     }
 
-    async fn look<T: Send + 'static>(
+    pub(crate) async fn look<T: Send + 'static>(
         &self,
         look: impl Fn(&Mirror) -> T + Send + 'static,
     ) -> Result<T, Error> {

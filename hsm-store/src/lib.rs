@@ -29,6 +29,8 @@
 mod admin;
 mod builder;
 mod driver;
+mod legacy;
+mod migration;
 mod store;
 
 #[cfg(test)]
@@ -39,4 +41,5 @@ pub use hsm_mirror::{
     Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing, MAX_HISTORY, Patch,
     Report, SetChange, SetRefusal, Staleness, Standing, Written,
 };
+pub use migration::MigrationPlan;
 pub use store::Store;

@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, future::ready, stream};
 use hsm_core::{Secret, SecretPath};
 use hsm_mirror::{Mirror, Reply, Request};
 use tokio::{
-    sync::{Semaphore, broadcast::error::RecvError, oneshot},
+    sync::{Mutex, Semaphore, broadcast::error::RecvError, oneshot},
     time::{Instant, timeout_at},
 };
 
@@ -27,6 +27,7 @@ pub struct Store {
     pub(crate) driver: Arc<Handle>,
     reads: Arc<Semaphore>,
     writes: Arc<Semaphore>,
+    pub(crate) migration: Arc<Mutex<()>>,
 }
 
 impl Store {
@@ -35,6 +36,7 @@ impl Store {
             driver: Arc::new(driver),
             reads: Arc::new(Semaphore::new(READS_AT_ONCE)),
             writes: Arc::new(Semaphore::new(WRITES_AT_ONCE)),
+            migration: Arc::default(),
         }
     }
 
@@ -45,9 +47,9 @@ impl Store {
 
     /// Reads a path.
     pub async fn get_with(&self, path: &SecretPath, staleness: Staleness) -> Result<Found, Error> {
-        match self.request(Request::Get(path.clone(), staleness)).await? {
-            Reply::Found(found) => Ok(found),
-            _ => unreachable!("a read is answered with what was found"),
+        match self.request(Request::Get(path.clone(), staleness)).await {
+            Err(Error::NotMigrated) => self.get_legacy(path, staleness).await,
+            reply => reply.map(found),
         }
     }
 
@@ -58,9 +60,9 @@ impl Store {
 
     /// Lists the paths that start with `prefix`. Each path is as it was at some moment of the call.
     pub async fn list_with(&self, prefix: &str, staleness: Staleness) -> Result<Listing, Error> {
-        match self.request(Request::List(prefix.into(), staleness)).await? {
-            Reply::Listed(listing) => Ok(listing),
-            _ => unreachable!("a list is answered with a listing"),
+        match self.request(Request::List(prefix.into(), staleness)).await {
+            Err(Error::NotMigrated) => self.list_legacy(prefix, staleness).await,
+            reply => reply.map(listing),
         }
     }
 
@@ -129,10 +131,10 @@ impl Store {
 
     pub(crate) async fn request(&self, request: Request) -> Result<Reply, Error> {
         let (admissions, patience, if_cut_off) = match request {
-            Request::Write(..) | Request::Configure(_) => {
-                (&self.writes, CHANGE_DEADLINE, Error::OutcomeUnknown)
+            Request::Get(..) | Request::List(..) | Request::Probe => {
+                (&self.reads, READ_DEADLINE, Error::Timeout)
             }
-            _ => (&self.reads, READ_DEADLINE, Error::Timeout),
+            _ => (&self.writes, CHANGE_DEADLINE, Error::OutcomeUnknown),
         };
         let deadline = Instant::now() + patience;
         let Ok(Ok(_admission)) = timeout_at(deadline, admissions.clone().acquire_owned()).await
@@ -161,6 +163,16 @@ impl Store {
         self.driver.commands.send(Command::Observe(observer)).await.ok()?;
         answer.await.ok()
     }
+}
+
+pub(crate) fn found(reply: Reply) -> Found {
+    let Reply::Found(found) = reply else { unreachable!("a read is answered with what was found") };
+    found
+}
+
+pub(crate) fn listing(reply: Reply) -> Listing {
+    let Reply::Listed(listing) = reply else { unreachable!("a list is answered with a listing") };
+    listing
 }
 
 impl fmt::Debug for Store {

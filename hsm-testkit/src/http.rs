@@ -35,7 +35,8 @@ pub struct Answer {
 impl Http {
     /// A client that puts `base` before each path.
     pub fn new(base: impl Into<String>) -> Self {
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None);
+        let config =
+            Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
         let agent = config.timeout_global(Some(Duration::from_secs(120))).build().into();
         Self { agent, base: base.into(), headers: Vec::new() }
     }
@@ -45,6 +46,11 @@ impl Http {
         let mut other = self.clone();
         other.headers.push((name.into(), value.into()));
         other
+    }
+
+    /// The same client, with no headers.
+    pub fn bare(&self) -> Self {
+        Self { headers: Vec::new(), ..self.clone() }
     }
 
     fn begin(&self, method: &str, path: &str, body: &[u8]) -> Result<Response<Body>> {

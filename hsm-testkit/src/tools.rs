@@ -40,6 +40,9 @@ pub const SWTPM_TCTI: Package =
 /// A TPM in software.
 pub const SWTPM: Package = Package { file: "swtpm", apt: "swtpm", dnf: "swtpm" };
 
+/// The standard `age` tool.
+pub const AGE: Package = Package { file: "age-keygen", apt: "age", dnf: "age" };
+
 impl Package {
     /// Where its file is. A test fails on this error, and is never skipped.
     pub fn locate(&self) -> Result<PathBuf> {

@@ -142,6 +142,20 @@ impl Identity {
     }
 }
 
+/// The settings of a server that asks for no client certificate, such as the API.
+pub fn open_server_config(certificate: &Path, key: &Path) -> Result<ServerConfig, Error> {
+    let identity = Identity::from_pem(&read(certificate)?, &read(key)?, "");
+    let chain = certificates(&identity.certificate, "certificate")
+        .map_err(|error| Error::File(certificate.into(), error.into()))?;
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(unusable)?;
+    let config = identity.key().and_then(|key| {
+        builder.with_no_client_auth().with_single_cert(chain, key).map_err(mismatch)
+    });
+    config.map_err(|error| Error::File(key.into(), error.into()))
+}
+
 /// The cryptography behind all TLS here. Some other crates need it installed as the default.
 #[allow(
     deprecated,

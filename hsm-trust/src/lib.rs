@@ -8,7 +8,7 @@ mod identity;
 mod verifier;
 
 pub use authority::{Authority, Role};
-pub use identity::{Identity, provider};
+pub use identity::{Identity, open_server_config, provider};
 
 /// Why a certificate can't be made or used. It never holds a key.
 #[derive(Debug, thiserror::Error)]

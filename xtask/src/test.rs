@@ -20,6 +20,9 @@ pub(crate) struct Args {
     /// Histories to simulate
     #[arg(long, value_name = "N")]
     histories: Option<u64>,
+    /// Files to fuzz the plugin's parsers with
+    #[arg(long, value_name = "N")]
+    inputs: Option<u64>,
     /// The seed of the first round or history. A failure prints the one that replays it
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -36,6 +39,10 @@ enum Suite {
     Api,
     /// Sync into a real kube-apiserver
     Kubernetes,
+    /// Who may do what, against a real kube-apiserver, and the Go operator's transcript
+    Access,
+    /// `kubectl hsm`, backups, and tokens of the Go operator
+    Plugin,
     /// The binaries, their flags and `dev`
     Programs,
     /// The examples in the documentation
@@ -58,8 +65,11 @@ impl Suite {
             )
             | (Self::Api, "hsm-api")
             | (Self::Kubernetes, "hsm-k8s")
+            | (Self::Plugin, "kubectl-hsm" | "hsm-backup" | "hsm-legacy")
             | (Self::Programs, "hsm-daemon" | "hsm-trust") => Some(""),
             (Self::Mirror, "hsm-operator") => Some("mirror::"),
+            (Self::Access, "hsm-operator") => Some("access::"),
+            (Self::Plugin, "hsm-operator") => Some("plugin::"),
             (Self::Api, "hsm-operator") => Some("api::"),
             (Self::Kubernetes, "hsm-operator") => Some("kubernetes::"),
             (Self::Programs, "hsm-agent") => Some("startup::"),
@@ -71,7 +81,7 @@ impl Suite {
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let runs = |suite| args.suite.is_none_or(|chosen| chosen == suite);
-    tools::install(&[tools::SOFTHSM, tools::PKCS11_TOOL])?;
+    tools::install(&[tools::SOFTHSM, tools::PKCS11_TOOL, tools::AGE])?;
     if runs(Suite::Mirror) {
         tools::install(&[
             tools::OPENCRYPTOKI,
@@ -80,7 +90,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
             tools::SWTPM,
         ])?;
     }
-    if runs(Suite::Kubernetes) {
+    if [Suite::Kubernetes, Suite::Access, Suite::Plugin].into_iter().any(runs) {
         tools::install_kubernetes(&[
             "etcd",
             "kube-apiserver",
@@ -100,8 +110,12 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         else {
             continue;
         };
-        let settings =
-            [("HSM_KILLS", args.kills), ("HSM_HISTORIES", args.histories), ("HSM_SEED", args.seed)];
+        let settings = [
+            ("HSM_KILLS", args.kills),
+            ("HSM_HISTORIES", args.histories),
+            ("HSM_INPUTS", args.inputs),
+            ("HSM_SEED", args.seed),
+        ];
         let settings =
             settings.into_iter().filter_map(|(name, value)| Some((name, value?.to_string())));
         println!("\n== {name}");

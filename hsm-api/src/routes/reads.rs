@@ -2,14 +2,13 @@
 
 use axum::{extract::State, http::StatusCode};
 use base64::{display::Base64Display, engine::general_purpose::STANDARD};
-use hsm_core::{Secret, SecretPath, SecretValue, Versioned};
+use hsm_core::{Secret, SecretPath, SecretValue, Versioned, access::Verb};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::{Shared, unescaped_slash};
+use super::{Shared, Who, unescaped_slash};
 use crate::{
-    body::TIMESTAMP_LABEL,
     envelope::{Answer, Failure, ok, tagged},
     extract::{Named, Options},
 };
@@ -20,6 +19,7 @@ struct SecretData<'a> {
     path: &'a str,
     #[serde(serialize_with = "in_base64")]
     data: &'a Secret,
+    metadata: Value,
     checksum: String,
     device_count: usize,
     revision: String,
@@ -41,9 +41,10 @@ fn not_found(code: &'static str, path: &SecretPath) -> Failure {
     Failure::new(StatusCode::NOT_FOUND, code, format!("there is no secret at {path}"))
 }
 
-pub(super) async fn list(State(api): State<Shared>, options: Options) -> Answer {
+pub(super) async fn list(State(api): State<Shared>, caller: Who, options: Options) -> Answer {
     let listing = api.store.list_with(&options.prefix, options.staleness()).await?;
-    let paths: Vec<_> = listing.paths.iter().map(SecretPath::as_str).collect();
+    let paths = listing.paths.iter().filter(|path| caller.may(Verb::List, path));
+    let paths: Vec<_> = paths.map(SecretPath::as_str).collect();
     let mut data = json!({ "count": paths.len(), "secrets": paths, "stale": listing.stale });
     if !options.prefix.is_empty() {
         data["prefix"] = options.prefix.into();
@@ -61,6 +62,7 @@ pub(super) async fn secret(
     let data = SecretData {
         path: path.as_str(),
         data: &current.secret,
+        metadata: metadata(&current),
         checksum: current.secret.checksum(),
         device_count: found.copies,
         revision: current.revision.to_string(),
@@ -92,7 +94,7 @@ fn written_at(versioned: &Versioned) -> String {
 
 fn metadata(current: &Versioned) -> Value {
     let mut labels = current.labels();
-    labels.insert(TIMESTAMP_LABEL.into(), written_at(current));
+    labels.insert(Versioned::TIMESTAMP_LABEL.into(), written_at(current));
     let mut fields = json!({ "labels": labels });
     let metadata = current.secret.metadata();
     for (name, text) in [

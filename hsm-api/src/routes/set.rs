@@ -100,3 +100,18 @@ pub(super) async fn scrub(State(api): State<Shared>) -> Answer {
         json!({ "deviceResults": results }),
     ))
 }
+
+/// Repair needs no trigger, so this only has each device asked at once.
+pub(super) async fn sync(State(api): State<Shared>, body: Body) -> Answer {
+    let force =
+        if body.is_empty() { Ok(false) } else { body.object().and_then(|body| body.flag("force")) };
+    let force = force.map_err(|_| invalid(r#"send no body, or {"force":true}"#))?;
+    api.store.report().await?;
+    let message = "The devices are compared, and what differs is being repaired";
+    let reason = if force { "manual_api_force" } else { "manual_api" };
+    Ok(success(
+        StatusCode::OK,
+        message,
+        json!({ "triggered": true, "force": force, "reason": reason, "message": message }),
+    ))
+}

@@ -26,7 +26,8 @@ pub(super) async fn health(State(api): State<Shared>) -> Answer {
     let failing =
         |device: &DeviceReport| device.standing == Standing::Member && device.error.is_some();
     let whole = report.reads.is_ok()
-        && report.writes.is_ok()
+        && matches!(report.writes, Ok(()) | Err(Error::NotMigrated))
+        && (report.set.is_some() || present == report.devices.len())
         && report.missing.is_empty()
         && !report.devices.iter().any(failing);
     let data = json!({
@@ -58,6 +59,7 @@ pub(super) async fn token_infos(State(api): State<Shared>) -> Answer {
             "Model": info.model,
             "SerialNumber": info.serial_number,
             "FirmwareVersion": info.firmware_version,
+            "SlotId": info.slot,
         });
         infos.insert(name, fields);
     }
@@ -141,7 +143,7 @@ fn advice(report: &Report) -> Vec<String> {
     if !report.missing.is_empty() {
         let missing = ids(&report.missing).join(",");
         advice.push(format!(
-            "members are missing; if they are gone for good: DELETE /api/v1/hsm/devices/{missing}?lost=true"
+            "members are missing; if they are gone for good: `kubectl hsm device remove --lost {missing}`, or: DELETE /api/v1/hsm/devices/{missing}?lost=true"
         ));
     }
     match (set.voters.members.len(), set.voters.policy) {
@@ -160,10 +162,10 @@ fn advice(report: &Report) -> Vec<String> {
             Standing::Member | Standing::Joining => None,
             Standing::Removed => Some(format!(
                 "device {name} was removed, and still holds the secrets of that time; erase it, or \
-                 take it back: POST /api/v1/hsm/devices/{name}"
+                 take it back: `kubectl hsm device add {name}`, or: POST /api/v1/hsm/devices/{name}"
             )),
             Standing::Blank => Some(format!(
-                "device {name} {standing}; to give it every secret: POST /api/v1/hsm/devices/{name}"
+                "device {name} {standing}; to give it every secret: `kubectl hsm device add {name}`, or: POST /api/v1/hsm/devices/{name}"
             )),
             _ => Some(format!(
                 "device {name} {standing}, and is left alone; to use it, erase it by initialising it again"

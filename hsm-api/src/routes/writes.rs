@@ -3,42 +3,84 @@
 use std::collections::BTreeMap;
 
 use axum::{extract::State, http::StatusCode};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use hsm_core::{
-    InvalidSecret, Secret, SecretPath, SecretValue,
-    limits::{KEYS, NAME_BYTES},
+    InvalidSecret, Metadata, Secret, SecretPath, SecretValue, Versioned,
+    access::{Caller, Verb},
+    limits::NAME_BYTES,
 };
 use hsm_store::{Condition, CopyState, Edit, Error, Patch, Written};
 use serde_json::{Map, Value, json};
 
-use super::{Shared, unescaped_slash};
+use super::{Shared, Who, forbidden, require, unescaped_slash};
 use crate::{
+    AUDIT,
     body::{Body, Object, malformed, text_of},
     envelope::{Answer, Failure, success, tagged},
     extract::{Named, Precondition, parse_path},
 };
 
-/// The keys of `data`, each with its value or null.
-fn pairs(data: &Object) -> Result<BTreeMap<String, Option<SecretValue>>, Failure> {
+/// The keys of `data` and `binaryData`, each with its value or null.
+fn pairs(body: &Object) -> Result<BTreeMap<String, Option<SecretValue>>, Failure> {
     let mut pairs = BTreeMap::new();
-    for (key, value) in data.entries() {
-        if key.len() > NAME_BYTES {
-            return Err(InvalidSecret::KeyTooLong(key.len()).into());
-        }
-        let value = text_of(key, value)?.map(SecretValue::from);
-        if pairs.insert(key.to_owned(), value.clone()).is_some_and(|other| other != value) {
-            return Err(InvalidSecret::DuplicateKey(key.into()).into());
-        }
-        // A patch may remove as many keys as it sets.
-        if pairs.len() > 2 * KEYS {
-            return Err(InvalidSecret::TooManyKeys.into());
+    for (field, is_base64) in [("data", false), ("binaryData", true)] {
+        for (key, value) in body.object(field)?.iter().flat_map(Object::entries) {
+            let value = match text_of(key, value)?.map(SecretValue::from) {
+                Some(text) if is_base64 => {
+                    Some(STANDARD.decode(text.expose()).map(SecretValue::from).map_err(|_| {
+                        malformed(format!(
+                            "the value of {key:.253} in binaryData is not padded, standard base64"
+                        ))
+                    })?)
+                }
+                value => value,
+            };
+            if pairs.insert(key.to_owned(), value.clone()).is_some_and(|other| other != value) {
+                return Err(
+                    InvalidSecret::DuplicateKey(key.chars().take(NAME_BYTES).collect()).into()
+                );
+            }
         }
     }
     Ok(pairs)
 }
 
+/// Takes out the two labels that the server sets, and gives them as a version and a time.
+fn take_server_labels(metadata: &mut Metadata) -> Option<(u64, u64)> {
+    let version = metadata.labels.remove(Versioned::VERSION_LABEL);
+    let time: jiff::Timestamp = metadata.labels.remove(Versioned::TIMESTAMP_LABEL)?.parse().ok()?;
+    Some((version?.parse().ok()?, time.as_millisecond().try_into().ok()?))
+}
+
+/// An import brings back what was once stored, so it is held only to the limit of a record.
+fn parse_put(caller: &Caller, path: &SecretPath, body: &Object) -> Result<Edit, Failure> {
+    if body.field("data")?.is_none() && body.field("binaryData")?.is_none() {
+        return Err(malformed(r#"the body has no data; send {"data":{"KEY":"VALUE"}}"#));
+    }
+    let pairs = pairs(body)?.into_iter().map(|(key, value)| (key, value.unwrap_or("".into())));
+    let mut metadata = body.metadata()?.unwrap_or_default();
+    let origin = take_server_labels(&mut metadata);
+    if !body.flag("import")? {
+        parse_path(path.as_str())?;
+        return Ok(Edit::Put(Secret::new(pairs)?.with_metadata(metadata)?));
+    }
+    if !caller.may_ever(Verb::Administer) {
+        return Err(forbidden(caller, "administer, as an import needs"));
+    }
+    let (version, written_at_ms) = origin
+        .ok_or_else(|| malformed("an import needs the labels sync.version and sync.timestamp"))?;
+    Ok(Edit::Import(
+        Versioned::imported(
+            Secret::from_stored(pairs.collect(), metadata)?,
+            version,
+            written_at_ms,
+        )
+        .into(),
+    ))
+}
+
 fn report_written(status: StatusCode, path: &SecretPath, written: &Written) -> Answer {
     let current = written.secret.as_deref();
-    tracing::debug!(%path, changed = written.changed, "a secret was written");
     let data = json!({
         "path": path.as_str(),
         "keys": current.map(|it| it.secret.iter().len()),
@@ -50,19 +92,13 @@ fn report_written(status: StatusCode, path: &SecretPath, written: &Written) -> A
 
 pub(super) async fn put(
     State(api): State<Shared>,
+    caller: Who,
     Named(path, _): Named,
     Precondition(condition): Precondition,
     body: Body,
 ) -> Answer {
-    let secret = {
-        let body = body.object()?;
-        let data = body.object("data")?;
-        let data = data
-            .ok_or_else(|| malformed(r#"the body has no data; send {"data":{"KEY":"VALUE"}}"#))?;
-        let pairs = pairs(&data)?.into_iter().map(|(key, value)| (key, value.unwrap_or("".into())));
-        Secret::new(pairs)?.with_metadata(body.metadata()?.unwrap_or_default())?
-    };
-    let written = api.store.write(&path, Edit::Put(secret), condition).await?;
+    let edit = parse_put(&caller, &path, &body.object()?)?;
+    let written = api.store.write(&path, edit, condition).await?;
     report_written(StatusCode::CREATED, &path, &written)
 }
 
@@ -73,14 +109,16 @@ pub(super) async fn patch(
     body: Body,
 ) -> Answer {
     let body = body.object()?;
+    parse_path(path.as_str())?;
     let mut patch = Patch::default();
-    for (key, value) in body.object("data")?.as_ref().map(pairs).transpose()?.unwrap_or_default() {
+    for (key, value) in pairs(&body)? {
         patch = match value {
             Some(value) => patch.set(key, value),
             None => patch.remove(key),
         };
     }
-    if let Some(metadata) = body.metadata()? {
+    if let Some(mut metadata) = body.metadata()? {
+        take_server_labels(&mut metadata);
         patch = patch.metadata(metadata);
     }
     if patch == Patch::default() {
@@ -94,6 +132,7 @@ pub(super) async fn patch(
 
 pub(super) async fn action(
     State(api): State<Shared>,
+    caller: Who,
     Named(path, action): Named,
     Precondition(condition): Precondition,
     body: Body,
@@ -116,6 +155,10 @@ pub(super) async fn action(
         )),
         "rename" => {
             let to = parse_path(&argument("to")?)?;
+            for (verb, path) in [(Verb::Read, &path), (Verb::Delete, &path), (Verb::Write, &to)] {
+                require(&caller, verb, path)?;
+            }
+            tracing::info!(target: AUDIT, caller = caller.name(), from = %path, %to, "rename");
             let written = api.store.rename(&path, &to).await.map_err(|error| match error {
                 Error::ConditionFailed { .. } => {
                     let message = format!(
@@ -137,17 +180,18 @@ pub(super) async fn delete(
     Precondition(condition): Precondition,
 ) -> Answer {
     api.store.write(&path, Edit::Delete, condition).await?;
-    tracing::debug!(%path, "a secret was deleted");
     let (status, data) = device_results(&api, &path).await;
     Ok(success(status, "The secret is deleted", data))
 }
 
 pub(super) async fn delete_key(
     State(api): State<Shared>,
+    caller: Who,
     Named(path, key): Named,
     Precondition(condition): Precondition,
 ) -> Answer {
     if let Ok(nested) = format!("{path}/{key}").parse::<SecretPath>()
+        && caller.may(Verb::Delete, &nested)
         && api.store.get(&nested).await?.secret.is_some()
     {
         let message = format!(

@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 
-use crate::{Cursor, DeviceError, Epoch, Inventory, Pin, Record, RecordKey, SessionId, Stamp};
+use crate::{
+    Cursor, DeviceError, Epoch, Inventory, LegacyObject, Pin, Record, RecordKey, SessionId, Stamp,
+};
 
 /// One device that holds records. It decides nothing about replication.
 ///
@@ -40,6 +42,19 @@ pub trait HsmClient: Send + Sync {
         Ok(())
     }
 
+    /// The objects in the Go operator's layout: those of one secret, or all.
+    async fn legacy_objects(&self, name: Option<String>) -> Result<Vec<LegacyObject>, DeviceError> {
+        let _ = name;
+        Ok(Vec::new())
+    }
+
+    /// Destroys one secret's objects in that layout, its metadata last. Only a device that has
+    /// promised an epoch does so.
+    async fn discard_legacy(&self, name: &str) -> Result<(), DeviceError> {
+        let _ = name;
+        Ok(())
+    }
+
     /// Changes the PIN. It spends no try, and does nothing if the PIN is `new` already.
     async fn change_pin(&self, old: &Pin, new: &Pin) -> Result<(), DeviceError> {
         let _ = (old, new);
@@ -70,6 +85,8 @@ pub struct DeviceInfo {
     pub model: String,
     /// Its serial number, which other tokens may share.
     pub serial_number: String,
+    /// The id of the slot that it is in now.
+    pub slot: u64,
     /// Its firmware version.
     pub firmware_version: String,
     /// The lengths that its PIN may have, in bytes, if it says.

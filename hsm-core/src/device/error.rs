@@ -38,8 +38,8 @@ pub enum DeviceError {
     /// The device may hold the record, but can't read it.
     #[error("the record can't be read on this device")]
     Unreadable,
-    /// The device is damaged or holds another layout, and takes no changes.
-    #[error("the device is damaged or holds the Go operator's layout, and takes no changes")]
+    /// The device is damaged or was opened for reading, and takes no changes.
+    #[error("the device is damaged or was opened for reading, and takes no changes")]
     ReadOnly,
     /// The PIN was not changed, for the reason given.
     #[error("the PIN was not changed: {0}")]

@@ -20,6 +20,8 @@ pub struct Inventory {
     pub blindspots: Blindspots,
     /// Its room, unless it has no limit.
     pub capacity: Option<Capacity>,
+    /// Whether it holds objects of the Go operator.
+    pub legacy: bool,
 }
 
 /// A point in the changes of a device.
@@ -35,7 +37,7 @@ pub struct Cursor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceState {
-    /// It holds nothing of ours or of the Go operator's.
+    /// It holds nothing of ours.
     Blank,
     /// It has a header.
     Ready {
@@ -46,8 +48,6 @@ pub enum DeviceState {
     },
     /// It has records but no readable header, so it does not vote.
     Damaged,
-    /// It holds secrets in the Go operator's layout.
-    Legacy,
 }
 
 /// One record in an inventory.
@@ -75,6 +75,7 @@ impl Inventory {
             purged: Vec::new(),
             blindspots: Blindspots::None,
             capacity: None,
+            legacy: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
     Blindspots, Capacity, Cursor, DeviceError, DeviceId, DeviceState, Entry, Epoch, Fence,
-    Inventory, Record, RecordKey, SessionId, Stamp,
+    Inventory, LegacyObject, Record, RecordKey, SessionId, Stamp,
 };
 
 /// A caller further behind than this many changes gets a complete inventory.
@@ -23,6 +23,7 @@ pub struct Ledger {
     recent: VecDeque<RecordKey>,
     blindspots: Blindspots,
     capacity: Option<Capacity>,
+    legacy: Vec<LegacyObject>,
 }
 
 impl Ledger {
@@ -41,6 +42,7 @@ impl Ledger {
             recent: VecDeque::new(),
             blindspots,
             capacity: None,
+            legacy: Vec::new(),
         }
     }
 
@@ -49,10 +51,23 @@ impl Ledger {
         self.capacity = capacity;
     }
 
+    /// States the objects in the Go operator's layout.
+    pub fn set_legacy(&mut self, mut objects: Vec<LegacyObject>) {
+        objects.sort_by(|one, other| one.label.cmp(&other.label));
+        self.legacy = objects;
+    }
+
+    /// The answer to [`HsmClient::legacy_objects`](crate::HsmClient::legacy_objects).
+    pub fn legacy_objects(&self, name: Option<&str>) -> Vec<LegacyObject> {
+        let wanted =
+            |object: &&LegacyObject| name.is_none_or(|name| object.split_label().0 == name);
+        self.legacy.iter().filter(wanted).cloned().collect()
+    }
+
     /// Whether two openings of a device found the same, so that the earlier session may go on.
     pub fn holds_the_same_as(&self, other: &Self) -> bool {
-        (self.state, &self.blindspots, &self.records)
-            == (other.state, &other.blindspots, &other.records)
+        (self.state, &self.blindspots, &self.records, &self.legacy)
+            == (other.state, &other.blindspots, &other.records, &other.legacy)
     }
 
     /// The answer to [`HsmClient::inventory`](crate::HsmClient::inventory).
@@ -60,6 +75,7 @@ impl Ledger {
         let mut inventory = Inventory::new(self.cursor, self.state);
         inventory.blindspots = self.blindspots.clone();
         inventory.capacity = self.capacity;
+        inventory.legacy = !self.legacy.is_empty();
         let entry = |(record, bytes): &(Record, u64)| Entry::of(record, *bytes);
         let Some(changed) = since.and_then(|since| self.changed_after(since)) else {
             inventory.entries = self.records.values().map(entry).collect();
@@ -174,7 +190,7 @@ impl Ledger {
         let promised: Epoch = match self.state {
             DeviceState::Ready { promised, .. } => promised,
             DeviceState::Blank => return Err(DeviceError::NotPromised),
-            DeviceState::Damaged | DeviceState::Legacy => return Err(DeviceError::ReadOnly),
+            DeviceState::Damaged => return Err(DeviceError::ReadOnly),
         };
         self.check_session(fence)?;
         if fence.epoch < promised {

@@ -6,4 +6,5 @@ pub(crate) mod client;
 pub(crate) mod error;
 pub(crate) mod inventory;
 pub(crate) mod ledger;
+pub(crate) mod legacy;
 pub(crate) mod memory;

@@ -138,6 +138,16 @@ impl Record {
 }
 
 impl Versioned {
+    /// The label by which the Go operator, and our API, show the time of the write.
+    pub const TIMESTAMP_LABEL: &str = "sync.timestamp";
+
+    /// Content that was written elsewhere: by the Go operator, or before a backup. It has no
+    /// history, and its revision is below that of any write here.
+    pub fn imported(secret: Secret, version: u64, written_at_ms: u64) -> Self {
+        let revision = Stamp { epoch: crate::Epoch::default(), counter: version }.into();
+        Self { secret, revision, version, written_at_ms, history: Vec::new() }
+    }
+
     /// The label that shows [`Versioned::version`].
     pub const VERSION_LABEL: &str = "sync.version";
 
@@ -177,7 +187,7 @@ impl RecordKey {
     pub fn parse(text: &str) -> Result<Self, crate::InvalidPath> {
         match text {
             "" => Ok(Self::Set),
-            _ => text.parse().map(Self::Path),
+            _ => SecretPath::from_stored(text).map(Self::Path),
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct SetConfig {
     pub lost: BTreeSet<DeviceId>,
     /// How many earlier revisions of each path are kept.
     pub history: u32,
+    /// Whether secrets in the Go operator's layout have yet to become records.
+    pub migrating: bool,
     pub(crate) checksum_key: SecretValue,
 }
 
@@ -70,6 +72,7 @@ impl SetConfig {
             joining: None,
             lost: BTreeSet::new(),
             history: 0,
+            migrating: false,
             checksum_key,
         }
     }

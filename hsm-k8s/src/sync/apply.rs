@@ -90,6 +90,12 @@ pub(super) async fn reconcile(
         context.secrets.get(&ObjectRef::new(&desired::secret_name(&resource)).within(&namespace));
     let (finding, secret) = match check_spec(&resource) {
         Err(finding) => (finding, cached),
+        Ok(path) if !context.may_sync(&namespace, &path) => {
+            let message = format!(
+                "no HSMAccessPolicy lets the namespace {namespace} sync {path}; add it to the syncNamespaces of one"
+            );
+            (Finding::new(SyncStatus::Error, message), cached)
+        }
         Ok(path) => match context.store.get(&path).await {
             Ok(found) => deliver(&context, &resource, &path, &found, cached).await,
             Err(_) if resource.status.is_some() && context.is_starting() => {

@@ -1,6 +1,7 @@
 //! The controller that delivers secrets.
 
 mod apply;
+mod cache;
 mod desired;
 mod fields;
 mod plan;
@@ -16,19 +17,20 @@ use std::{
 };
 
 use futures::{StreamExt, stream, stream::BoxStream};
+use hsm_core::SecretPath;
 use hsm_store::{Event, Store};
 use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
 use kube::{
     Api, Client, Resource,
-    api::ListParams,
     runtime::{
-        Controller, WatchStreamExt, controller,
+        Controller, controller,
         reflector::{self, ObjectRef},
         watcher,
     },
 };
 
-use crate::{DEFAULT_OPERATOR_NAME, Error, HSMSecret, describe};
+use self::cache::{cache, check_list};
+use crate::{DEFAULT_OPERATOR_NAME, Error, HSMAccessPolicy, HSMSecret};
 
 const RECONCILES_AT_ONCE: u16 = 16;
 
@@ -43,16 +45,19 @@ pub struct SyncOptions {
     pub operator_name: String,
     /// The namespace that a `parentRef` must name, if it names one. `None` accepts any.
     pub operator_namespace: Option<String>,
-    /// The namespace to sync in; `None` for all. Whoever may create an `HSMSecret` there can have
-    /// any secret.
+    /// The namespace to sync in; `None` for all.
     pub namespace: Option<String>,
+    /// Whether any namespace may have any secret. Otherwise each but the operator's own needs an
+    /// [`HSMAccessPolicy`].
+    pub ignore_policies: bool,
 }
 
 /// Keeps a Secret in step with the store for each [`HSMSecret`].
 #[must_use]
 pub struct SecretSync {
     context: Arc<Context>,
-    secret_events: BoxStream<'static, watcher::Event<Secret>>,
+    /// From the cluster.
+    causes: BoxStream<'static, Cause>,
 }
 
 struct Context {
@@ -61,6 +66,8 @@ struct Context {
     options: SyncOptions,
     /// Only the Secrets with our label.
     secrets: reflector::Store<Secret>,
+    /// `None` where none is needed.
+    policies: Option<reflector::Store<HSMAccessPolicy>>,
     /// For each path, the namespaces in which a resource has asked for it.
     readers: Mutex<BTreeMap<String, BTreeSet<String>>>,
     started: Instant,
@@ -72,7 +79,12 @@ impl SyncOptions {
     pub fn in_namespace(namespace: impl Into<String>) -> Self {
         let namespace = Some(namespace.into());
         let operator_name = DEFAULT_OPERATOR_NAME.into();
-        Self { operator_name, operator_namespace: namespace.clone(), namespace }
+        Self {
+            operator_name,
+            operator_namespace: namespace.clone(),
+            namespace,
+            ignore_policies: false,
+        }
     }
 
     fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
@@ -99,53 +111,31 @@ impl SecretSync {
     /// Checks that the cluster can be read, and loads the Secrets that are ours. Writes nothing.
     pub async fn start(client: Client, store: Store, options: SyncOptions) -> Result<Self, Error> {
         let ours = format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1);
-        let one = ListParams::default().labels(&ours).limit(1);
-        let listed = options.api::<HSMSecret>(&client).list_metadata(&one).await;
-        listed.map_err(|error| match error {
-            kube::Error::Api(status) if status.code == 404 => Error::NoCrds,
-            _ => Error::List("HSMSecrets", describe(&error)),
-        })?;
-        let listed = options.api::<Secret>(&client).list_metadata(&one).await;
-        listed.map_err(|error| Error::List("Secrets", describe(&error)))?;
-
-        let (secrets, writer) = reflector::store();
-        let events =
-            watcher(options.api::<Secret>(&client), watcher::Config::default().labels(&ours));
-        let mut secret_events = events
-            .default_backoff()
-            .reflect(writer)
-            .filter_map(async |event| {
-                event
-                    .inspect_err(|error| tracing::warn!(%error, "the watch of Secrets has failed"))
-                    .ok()
-            })
-            .boxed();
-        while !matches!(secret_events.next().await, Some(watcher::Event::InitDone) | None) {}
-        let (readers, started) = (Mutex::default(), Instant::now());
-        let context = Arc::new(Context {
-            client,
-            store,
-            options,
-            secrets,
-            readers,
-            started,
-            has_read: false.into(),
-        });
-        Ok(Self { context, secret_events })
+        check_list("HSMSecrets", &options.api::<HSMSecret>(&client)).await?;
+        let (secrets, events) = cache("Secrets", options.api::<Secret>(&client), &ours).await?;
+        let (mut causes, mut policies) = (events.map(Cause::of_secret).boxed(), None);
+        let at_home =
+            options.namespace.is_some() && options.namespace == options.operator_namespace;
+        if !options.ignore_policies && !at_home {
+            let (cached, events) = cache("HSMAccessPolicies", Api::all(client.clone()), "").await?;
+            (causes, policies) =
+                (stream::select(causes, events.map(|_| Cause::Anything)).boxed(), Some(cached));
+        }
+        let (readers, started, has_read) = (Mutex::default(), Instant::now(), false.into());
+        let context =
+            Context { client, store, options, secrets, policies, readers, started, has_read };
+        Ok(Self { context: context.into(), causes })
     }
 
     /// Syncs until `stop` is ready and the work in progress has ended.
     pub async fn run(self, stop: impl Future<Output = ()> + Send + Sync + 'static) {
-        let Self { context, secret_events } = self;
+        let Self { context, causes } = self;
         let namespace = context.options.namespace.as_deref().unwrap_or("(all)");
         tracing::info!(namespace, operator = context.options.operator_name, "syncing HSMSecrets");
         let controller =
             Controller::new(context.options.api(&context.client), watcher::Config::default());
         let (resources, index) = (controller.store(), context.clone());
-        let causes = stream::select(
-            secret_events.map(Cause::of_secret),
-            context.store.watch("").map(Cause::of_store),
-        );
+        let causes = stream::select(causes, context.store.watch("").map(Cause::of_store));
         controller
             .reconcile_on(
                 causes.flat_map(move |cause| stream::iter(index.affected(cause, &resources))),
@@ -194,6 +184,12 @@ impl Cause {
 }
 
 impl Context {
+    fn may_sync(&self, namespace: &str, path: &SecretPath) -> bool {
+        let Some(policies) = &self.policies else { return true };
+        self.options.operator_namespace.as_deref() == Some(namespace)
+            || policies.state().iter().any(|policy| policy.spec.lets_sync(namespace, path))
+    }
+
     fn is_starting(&self) -> bool {
         !self.has_read.load(Ordering::Relaxed) && self.started.elapsed() < STARTUP_GRACE
     }

@@ -78,7 +78,7 @@ pub(super) fn plan(
         );
         return Finding::new(SyncStatus::Error, message).into();
     }
-    let (Some(stored), Some(set)) = (&found.secret, &found.set) else {
+    let Some(stored) = &found.secret else {
         let mut finding = match existing {
             None => Finding::new(
                 SyncStatus::Pending,
@@ -94,16 +94,17 @@ pub(super) fn plan(
         finding.hsm_checksum = Some(None);
         return finding.into();
     };
+    let set = found.set.as_deref();
     let mut plan = plan_stored(resource, path, set, stored, found.stale, existing);
     let pairs = stored.secret.iter().map(|(key, value)| (key, value.expose()));
-    plan.finding.hsm_checksum = Some(Some(checksum(set, path, pairs)));
+    plan.finding.hsm_checksum = Some(checksum(set, path, pairs));
     plan
 }
 
 fn plan_stored(
     resource: &HSMSecret,
     path: &SecretPath,
-    set: &SetConfig,
+    set: Option<&SetConfig>,
     stored: &Versioned,
     stale: bool,
     existing: Option<&Secret>,
@@ -183,7 +184,12 @@ fn may_replace(existing: &Secret, stale: Revision) -> bool {
 }
 
 /// Whether autoSync is off, and neither the resource nor our keys have been edited since the last sync.
-fn is_held(resource: &HSMSecret, path: &SecretPath, set: &SetConfig, existing: &Secret) -> bool {
+fn is_held(
+    resource: &HSMSecret,
+    path: &SecretPath,
+    set: Option<&SetConfig>,
+    existing: &Secret,
+) -> bool {
     let (Some(request), Some(status)) = (sync_request(resource), &resource.status) else {
         return false;
     };
@@ -191,7 +197,7 @@ fn is_held(resource: &HSMSecret, path: &SecretPath, set: &SetConfig, existing: &
     let data =
         contents.iter().filter(|(field, _)| field.0 == Section::Data && ours.contains(field));
     let held = checksum(set, path, data.map(|((_, key), value)| (*key, *value)));
-    status.synced_for == Some(request) && status.secret_checksum == Some(held)
+    status.synced_for == Some(request) && status.secret_checksum == held
 }
 
 fn sync_request(resource: &HSMSecret) -> Option<String> {
@@ -201,10 +207,11 @@ fn sync_request(resource: &HSMSecret) -> Option<String> {
     })
 }
 
+/// The Go operator's layout has no key to make one with.
 fn checksum<'a>(
-    set: &SetConfig,
+    set: Option<&SetConfig>,
     path: &SecretPath,
     pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>,
-) -> String {
-    format!("sha256:{}", hex::encode(set.keyed_checksum(path, pairs)))
+) -> Option<String> {
+    Some(format!("sha256:{}", hex::encode(set?.keyed_checksum(path, pairs))))
 }

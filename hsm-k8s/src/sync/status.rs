@@ -28,7 +28,7 @@ pub(super) struct Finding {
     pub(super) message: String,
     pub(super) hsm_checksum: Option<Option<String>>,
     /// If the Secret holds what was read: the checksum, and the value for `syncedFor`.
-    pub(super) delivered: Option<(String, Option<String>)>,
+    pub(super) delivered: Option<(Option<String>, Option<String>)>,
 }
 
 impl Finding {
@@ -53,7 +53,7 @@ impl Finding {
         status.secret_ref = secret.map(reference);
         match self.delivered {
             Some((checksum, request)) => {
-                (status.secret_checksum, status.synced_for) = (Some(checksum), request)
+                (status.secret_checksum, status.synced_for) = (checksum, request)
             }
             None if secret.is_none() => status.secret_checksum = None,
             None => {}

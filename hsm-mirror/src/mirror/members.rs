@@ -73,7 +73,7 @@ impl Mirror {
         self.propose(id, arrival, &config, next)
     }
 
-    fn propose(
+    pub(super) fn propose(
         &mut self,
         id: RequestId,
         arrival: &Arrival,

@@ -2,6 +2,7 @@
 
 mod bodies;
 mod members;
+mod migration;
 mod reading;
 mod repair;
 mod reporting;
@@ -245,7 +246,21 @@ impl Mirror {
 
     fn step(&mut self, id: RequestId, task: &mut Task) -> Result<Reply, Halt> {
         let Task { request, arrival, scan } = task;
+        self.check_migrated(arrival, request)?;
+        self.carry_out(id, arrival, request, scan)
+    }
+
+    fn carry_out(
+        &mut self,
+        id: RequestId,
+        arrival: &Arrival,
+        request: &Request,
+        scan: &mut Option<Scan>,
+    ) -> Result<Reply, Halt> {
         match request {
+            Request::Migrating(request) => self.carry_out(id, arrival, request, scan),
+            Request::BeginMigration => self.begin_migration(arrival),
+            Request::EndMigration => self.end_migration(id, arrival),
             Request::Get(path, staleness) => self.get(arrival, path, *staleness).map(Reply::Found),
             Request::List(prefix, staleness) => {
                 self.list(arrival, prefix, *staleness, scan).map(Reply::Listed)

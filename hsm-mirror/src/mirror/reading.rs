@@ -29,7 +29,7 @@ impl Mirror {
         staleness: Staleness,
     ) -> Result<Found, Halt> {
         let Some(config) = self.config_for(arrival)? else {
-            return Ok(Found { secret: None, stale: false, copies: 0, set: None });
+            return Ok(Found::outside_a_set(None, false, 0));
         };
         let key = &path.clone().into();
         let (copy, stale) = match self.resolve(arrival, &config, path) {

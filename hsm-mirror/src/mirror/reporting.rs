@@ -68,11 +68,18 @@ impl Mirror {
     }
 
     pub(super) fn check_reads(&self, test: impl Fn(LinkId, &Link) -> bool) -> Result<(), Error> {
-        self.config().map_or_else(|| self.check_blank(), |it| self.check_read_quorum(it, test))
+        match self
+            .config()
+            .map_or_else(|| self.check_blank(), |it| self.check_read_quorum(it, test))
+        {
+            Err(Error::NotMigrated) => Ok(()),
+            check => check,
+        }
     }
 
     pub(super) fn check_writes(&self, test: impl Fn(LinkId, &Link) -> bool) -> Result<(), Error> {
-        self.config().map_or_else(|| self.check_blank(), |it| self.check_write_quorum(it, test))
+        self.config().map_or_else(|| self.check_blank(), |it| self.check_write_quorum(it, test))?;
+        if self.is_migrating() { Err(Error::NotMigrated) } else { Ok(()) }
     }
 
     fn current_copy(&self, key: &RecordKey) -> Option<Stamp> {

@@ -91,12 +91,7 @@ impl Round {
 }
 
 pub(super) fn refusal(link: &Link, cause: DeviceError) -> Error {
-    let device = link.name.clone();
-    match cause {
-        DeviceError::Fenced(_) => Error::Fenced,
-        DeviceError::Full { needed, free } => Error::NoRoom { device, needed, free },
-        cause => Error::Device { device, cause },
-    }
+    Error::of_device(link.name.clone(), cause)
 }
 
 /// The set's record goes first, so that no device holds secrets without knowing whose they are.

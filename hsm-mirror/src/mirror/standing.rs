@@ -33,9 +33,17 @@ impl Mirror {
         if self.sets_in_reach().len() > 1 {
             return Err(Error::SeveralSets);
         }
+        if self.links.iter().any(|link| link.is_up() && link.standing == Standing::Legacy) {
+            return Err(Error::NotMigrated);
+        }
+        self.check_unused()
+    }
+
+    /// Checks that every device answers, and holds nothing of ours.
+    pub(super) fn check_unused(&self) -> Result<(), Error> {
         for link in &self.links {
             let standing = if link.is_up() { link.standing } else { Standing::Unknown };
-            if standing != Standing::Blank {
+            if !matches!(standing, Standing::Blank | Standing::Legacy) {
                 return Err(Error::NotBlank { device: link.name.clone(), standing });
             }
         }
@@ -104,10 +112,10 @@ impl Mirror {
     }
 
     fn standing_of(&self, view: &View) -> Standing {
+        let unused = if view.legacy { Standing::Legacy } else { Standing::Blank };
         let id = match view.state {
             DeviceState::Ready { id, .. } => id,
-            DeviceState::Blank => return Standing::Blank,
-            DeviceState::Legacy => return Standing::Legacy,
+            DeviceState::Blank => return unused,
             _ => return Standing::Damaged,
         };
         let its_set = view.set_record().and_then(Record::set).map(|config| config.id);
@@ -118,11 +126,11 @@ impl Mirror {
                 _ if config.has_voter(id) => Standing::Member,
                 _ if config.joining == Some(id) => Standing::Joining,
                 Some(_) => Standing::Removed,
-                None if view.is_empty() => Standing::Blank,
+                None if view.is_empty() => unused,
                 None => Standing::Damaged,
             },
             _ if its_set.is_some() => Standing::Stranger,
-            _ if view.is_empty() => Standing::Blank,
+            _ if view.is_empty() => unused,
             _ => Standing::Damaged,
         }
     }

@@ -53,7 +53,7 @@ impl Mirror {
             }
             return self.rewrite(&config, key, copy, Some((id, Reply::Written(written))));
         }
-        let record = self.next_record(&config, path, current.as_ref(), content)?;
+        let record = self.next_record(&config, path, current.as_ref(), content, edit)?;
         let written = Written { secret: record.secret().cloned(), changed: true };
         self.begin_round(&config, record, None, Some((id, Reply::Written(written))))
     }
@@ -101,14 +101,21 @@ impl Mirror {
         path: &SecretPath,
         current: Option<&Record>,
         content: Option<Secret>,
+        edit: &Edit,
     ) -> Result<Record, Halt> {
         let stamp = self.ownership.next_stamp()?;
         let version = current.map_or(0, Record::version);
         let Some(secret) = content else {
             return Ok(Record::new_tombstone(path.clone(), stamp, version, self.now_ms));
         };
-        let version = version.saturating_add(1);
-        let bare = Record::new_secret(path.clone(), stamp, secret, version, self.now_ms);
+        let next = version.saturating_add(1);
+        let (version, written_at_ms) = match edit {
+            Edit::Import(old) => {
+                (current.map_or(old.version, |_| next.max(old.version)), old.written_at_ms)
+            }
+            _ => (next, self.now_ms),
+        };
+        let bare = Record::new_secret(path.clone(), stamp, secret, version, written_at_ms);
         self.make_room(config, &bare)?;
         let Some(earlier) = current.and_then(Record::secret) else { return Ok(bare) };
         let most = (config.history as usize).min(earlier.history.len() + 1);
@@ -147,8 +154,8 @@ impl Mirror {
         })
     }
 
-    /// Makes one set of all devices, which have all proven to be blank.
-    fn form<T>(&mut self, arrival: &Arrival) -> Result<T, Halt> {
+    /// Makes one set of all devices, which have all proven to hold nothing of ours.
+    pub(super) fn form<T>(&mut self, arrival: &Arrival) -> Result<T, Halt> {
         if self.rounds.contains_key(&RecordKey::Set) {
             return Err(Halt::Wait);
         }
@@ -158,7 +165,8 @@ impl Mirror {
             self.own_each(arrival, &[at])?;
         }
         let members = self.links.iter().filter_map(Link::id).collect();
-        let config = SetConfig::new(self.seed.new_set, members, self.seed.checksum_key.clone());
+        let mut config = SetConfig::new(self.seed.new_set, members, self.seed.checksum_key.clone());
+        config.migrating = self.links.iter().any(|link| link.standing == Standing::Legacy);
         if config.voters.members.is_empty() {
             return Err(Error::NoDevices.into());
         }

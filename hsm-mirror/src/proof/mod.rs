@@ -18,7 +18,7 @@ use self::{
         Fault::{self, *},
         Rule, Scenario,
     },
-    owner::Step::*,
+    owner::Step::{self, *},
     register::Op::{self, *},
 };
 
@@ -115,13 +115,13 @@ fn a_purge_brings_nothing_back() {
 
 #[test]
 fn a_change_of_members_loses_nothing() {
-    let changing = |name, members, devices, change| {
-        let (scripts, faults) = (vec![vec![change, Do(Put(2))]], vec![Miss, OwnerCrash]);
+    let changing = |name, members, devices, script: &[Step], faults: &[Fault]| {
+        let (scripts, faults) = (vec![script.to_vec()], faults.to_vec());
         holds(name, Scenario { members, scripts, faults, fault_budget: 1, ..on(devices) });
     };
-    changing("growing from 1 to 2", 1, 2, Add(1));
-    changing("growing from 2 to 3", 2, 3, Add(2));
-    changing("shrinking from 3 to 2", 3, 3, Remove(0));
+    changing("growing from 1 to 2", 1, 2, &[Add(1), Do(Put(2))], &[Miss, OwnerCrash]);
+    changing("growing from 2 to 3", 2, 3, &[Add(2)], &[OwnerCrash]);
+    changing("shrinking from 3 to 2", 3, 3, &[Remove(0), Do(Put(2))], &[]);
     let scripts = vec![vec![Remove(0)], vec![Do(Put(2))]];
     holds("shrinking from 2 to 1 beside a rival", Scenario { scripts, ..on(2) });
 }

@@ -11,8 +11,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use hsm_daemon::{Stop, listen};
-use hsm_k8s::{SecretSync, SyncOptions};
+use hsm_daemon::{Stop, listen, read_word};
+use hsm_k8s::{ClusterGate, SecretSync, SyncOptions};
 use hsm_store::Store;
 use tokio::net::TcpListener;
 
@@ -43,18 +43,22 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
         )
         .await?;
         await_devices(&store, &mut agents).await?;
-        let sync = match client {
-            Some(client) => Some(start_sync(client, &store, &args).await?),
-            None => None,
-        };
+        let (mut api, mut sync) = (operator::api(&store, Some(&home.token_file()))?, None);
+        if let Some(client) = client {
+            sync = Some(start_sync(client.clone(), &store, &args).await?);
+            api = api.gate(
+                Arc::new(ClusterGate::new(client)),
+                read_word(&home.session_key_file())?.as_bytes(),
+            );
+        }
         let manifest = Manifest::new(&home, listener.local_addr()?, agents.describe());
-        let api = operator::api(&store, &home.token_file())?;
         manifest.write()?;
         let api = api.pin_record(Arc::new(manifest.into_pin_record()));
         anyhow::Ok(Operator {
             store,
             api,
             listener,
+            tls: None,
             sync,
             set_file: set_file.as_deref(),
             health: Health::default(),
@@ -98,6 +102,6 @@ async fn start_sync(client: kube::Client, store: &Store, args: &Dev) -> Result<S
     let mut options = SyncOptions::in_namespace("");
     options.operator_name.clone_from(&args.identity.operator_name);
     options.operator_namespace.clone_from(&args.identity.namespace);
-    options.namespace = None;
+    (options.namespace, options.ignore_policies) = (None, true);
     Ok(SecretSync::start(client, store.clone(), options).await?)
 }

@@ -116,7 +116,7 @@ fn bad_input_is_named_and_changes_nothing() -> Result<()> {
     let dev = start(&directory, &[])?;
     let revision = dev.api.put("db", json!({ "k": "kept" }))?["revision"].clone();
 
-    let long = "x".repeat(254);
+    let long = "x".repeat(257);
     for (path, cause) in [
         ("a%20b", "' '"),
         ("a%2F%2Fb", "empty segment"),

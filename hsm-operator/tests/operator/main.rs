@@ -1,8 +1,10 @@
 //! The operator as its users run it: real processes, SoftHSM tokens and a real kube-apiserver.
 
+mod access;
 mod api;
 mod kubernetes;
 mod mirror;
+mod plugin;
 mod programs;
 
 use std::{path::Path, process::Command};

@@ -44,6 +44,7 @@ pub(crate) struct TokenFacts {
     pub(crate) model: String,
     pub(crate) serial: String,
     pub(crate) firmware: String,
+    pub(crate) slot: u64,
     /// The module's maker.
     pub(crate) library: String,
     pub(crate) library_version: (u8, u8),

@@ -111,6 +111,7 @@ impl Module for RealModule {
             model: token.model().into(),
             serial: token.serial_number().into(),
             firmware: token.firmware_version().to_string(),
+            slot: slot.id(),
             library: about.manufacturer_id().into(),
             library_version: (about.library_version().major(), about.library_version().minor()),
             pin_bytes: Some(token.min_pin_length()..=token.max_pin_length())

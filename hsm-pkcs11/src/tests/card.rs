@@ -69,6 +69,7 @@ pub(super) struct Stored {
     id: [u8; 8],
     pub(super) class: Class,
     pub(super) label: Option<String>,
+    application: &'static str,
     /// `None` for a ghost, which can be neither read nor destroyed.
     pub(super) value: Option<Vec<u8>>,
 }
@@ -85,9 +86,20 @@ pub(super) struct Reader {
 }
 
 impl Stored {
+    /// An object as the Go operator makes it.
+    pub(super) fn legacy(label: &str, value: &[u8]) -> Self {
+        Self { application: "hsm-secrets-operator", ..Self::data(label, value) }
+    }
+
     pub(super) fn data(label: &str, value: &[u8]) -> Self {
         let value = Some(value.to_vec()).filter(|value| !value.is_empty());
-        Self { id: random_bytes(), class: Class::Data, label: Some(label.into()), value }
+        Self {
+            id: random_bytes(),
+            class: Class::Data,
+            label: Some(label.into()),
+            application: "",
+            value,
+        }
     }
 }
 
@@ -312,11 +324,11 @@ impl Module for Reader {
     }
 
     fn describe(&mut self, object: Handle) -> Result<Object, Fault> {
-        let Stored { class, label, .. } = self.cached(object)?.clone();
+        let Stored { class, label, application, .. } = self.cached(object)?.clone();
         Ok(Object {
             class,
             label: label.ok_or_else(|| Fault::other("a ghost"))?.into(),
-            application: Vec::new(),
+            application: application.into(),
         })
     }
 

@@ -205,13 +205,8 @@ async fn a_card_at_the_modules_limit_proves_no_absence() {
 }
 
 #[tokio::test]
-async fn the_go_operators_card_is_not_blank_and_a_later_format_is_not_opened() {
+async fn a_later_format_is_not_opened() {
     let card = Card::new();
-    card.chip().flash.push(Stored::data("db/_metadata", b"{}"));
-    let client = open(&card).await;
-    assert_eq!(client.inventory(None).await.unwrap().state, DeviceState::Legacy);
-    assert_eq!(client.promise(fence(&client, EPOCH).await).await, Err(DeviceError::ReadOnly));
-    client.close().await.unwrap();
     card.chip().flash.push(Stored::data("HSMS2.KEY", b"?"));
     assert_eq!(open_with(&card, config()).await.err(), Some(OpenError::LaterFormat));
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod card;
 mod faults;
+mod migration;
 mod pico;
 mod pins;
 mod power_cuts;

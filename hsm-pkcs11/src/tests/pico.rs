@@ -10,7 +10,7 @@ use super::{
     card::Card,
 };
 
-async fn store_on(cards: &[Card]) -> Store {
+pub(super) async fn store_on(cards: &[Card]) -> Store {
     let mut builder = Store::builder();
     for (number, card) in cards.iter().enumerate() {
         builder = builder.device(format!("pico-{number}"), Arc::new(open(card).await));

@@ -8,7 +8,7 @@ use hsm_core::{
 use zeroize::Zeroizing;
 
 use super::{Live, Volume, key::sealers, label::HEADER, seal::Sealer, shelf::Shelf};
-use crate::{OpenError, ProfileOverrides, connection::Connection, module::Fault, profile::Limits};
+use crate::{OpenError, Pkcs11Config, connection::Connection, module::Fault, profile::Limits};
 
 type Whole = (Live, Zeroizing<Vec<u8>>);
 
@@ -48,13 +48,13 @@ impl Volume {
     /// Reads everything. A token on which every change ran to its end is not written to.
     pub(crate) fn load(
         token: &mut Connection,
-        overrides: ProfileOverrides,
+        config: &Pkcs11Config,
     ) -> Result<(Self, Ledger), OpenError> {
         let shelf = Shelf::list(token)?;
         if shelf.has_later_format {
             return Err(OpenError::LaterFormat);
         }
-        let limits = Limits::choose(&token.facts, overrides);
+        let limits = Limits::choose(&token.facts, config.overrides);
         let mut volume = Self { limits, shelf, sealer: None, live: BTreeMap::new() };
         let mut header = None;
         for sealer in sealers(token, &volume.shelf)? {
@@ -69,7 +69,8 @@ impl Volume {
         let (mut records, mut unreadable) = (Vec::new(), BTreeSet::new());
         for tag in volume.shelf.tags() {
             // Without a header, or with objects out of sight, any object may be the last clue.
-            let sweeps = (header.is_some() || tag == HEADER) && !volume.is_overfull();
+            let sweeps =
+                (header.is_some() || tag == HEADER) && !volume.is_overfull() && !config.read_only;
             let Some(content) = volume.load_tag(token, tag, sweeps)? else {
                 unreadable.insert(tag);
                 continue;
@@ -86,14 +87,14 @@ impl Volume {
                 None => {}
             }
         }
+        let legacy = volume.read_legacy(token)?;
         // A module may answer from its cache after the card is pulled.
         token.call().check_present()?;
 
         let state = match header {
             Some(ready) if !unreadable.contains(&HEADER) => ready,
             _ if !records.is_empty() || !unreadable.is_empty() => DeviceState::Damaged,
-            _ if volume.shelf.has_legacy => DeviceState::Legacy,
-            _ if volume.is_overfull() => DeviceState::Damaged,
+            _ if volume.is_overfull() && legacy.is_empty() => DeviceState::Damaged,
             _ => DeviceState::Blank,
         };
         let blindspots = match &volume.sealer {
@@ -105,6 +106,7 @@ impl Volume {
             _ => Blindspots::All,
         };
         let mut ledger = Ledger::new(SessionId::random(), state, records, blindspots);
+        ledger.set_legacy(legacy);
         ledger.set_capacity(volume.capacity());
         Ok((volume, ledger))
     }
@@ -129,7 +131,7 @@ impl Volume {
         }
         let Some((live, plain)) = whole else { return Ok(Some(None)) };
         // If an older generation outlived the sweep, the decay of this one would undo a write.
-        if self.shelf.newest_whole(token, self.sealer()?, tag, keep)?.is_some() {
+        if sweeps && self.shelf.newest_whole(token, self.sealer()?, tag, keep)?.is_some() {
             return Ok(None);
         }
         self.live.insert(tag, live);

@@ -3,13 +3,14 @@
 mod change;
 mod key;
 mod label;
+mod legacy;
 mod load;
 mod seal;
 mod shelf;
 
 use std::{collections::BTreeMap, num::NonZeroU64};
 
-use hsm_core::{Capacity, DeviceInfo, KeyProtection, Tag};
+use hsm_core::{Capacity, DeviceInfo, KeyProtection, LegacyObject, Tag};
 pub(crate) use label::FAMILY;
 
 use self::{
@@ -41,7 +42,9 @@ struct Live {
 impl Volume {
     pub(crate) fn capacity(&self) -> Option<Capacity> {
         let share = NonZeroU64::new((self.limits.object_bytes - PART_HEADER) as u64)?;
-        let mut room = Capacity::new(self.limits.max_objects?, share, OVERHEAD as u64);
+        let spare = if self.has_legacy() { LegacyObject::SPARE_OBJECTS } else { 0 };
+        let mut room =
+            Capacity::new(self.limits.max_objects?.saturating_add(spare), share, OVERHEAD as u64);
         room.free =
             if self.is_overfull() { 0 } else { room.total.saturating_sub(self.shelf.count) };
         room.largest =
@@ -58,6 +61,7 @@ impl Volume {
         info.serial_number.clone_from(&facts.serial);
         info.firmware_version.clone_from(&facts.firmware);
         info.pin_bytes.clone_from(&facts.pin_bytes);
+        info.slot = facts.slot;
         info.profile = self.limits.profile.to_string();
         info.key_protection = self.sealer.as_ref().map_or(KeyProtection::None, |it| it.protection);
         info.ghosts = self.shelf.nameless + self.shelf.ours().saturating_sub(served);

@@ -24,7 +24,8 @@ pub(super) struct Shelf {
     pub(super) count: u64,
     /// Objects that don't even tell their label.
     pub(super) nameless: u64,
-    pub(super) has_legacy: bool,
+    /// The data objects that are not ours: each label, and whether the Go operator made it.
+    pub(super) others: Vec<(String, bool, Handle)>,
     pub(super) has_later_format: bool,
 }
 
@@ -49,8 +50,13 @@ impl Shelf {
                 (Class::Data, _) if object.label.is_empty() => shelf.nameless += 1,
                 (Class::Data, _) => {
                     shelf.has_later_format |= label::is_of_a_later_format(&object.label);
-                    shelf.has_legacy |= object.application == LEGACY_APPLICATION
-                        || object.label.ends_with(b"/_metadata");
+                    if let Ok(label) = String::from_utf8(object.label) {
+                        shelf.others.push((
+                            label,
+                            object.application == LEGACY_APPLICATION,
+                            handle,
+                        ));
+                    }
                 }
                 _ => {}
             }

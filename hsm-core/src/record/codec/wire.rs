@@ -89,6 +89,8 @@ struct WireSet {
     lost: Vec<Vec<u8>>,
     #[prost(uint32, tag = "7")]
     history: u32,
+    #[prost(bool, tag = "8")]
+    migrating: bool,
 }
 
 #[derive(Message)]
@@ -215,6 +217,7 @@ impl From<&SetConfig> for WireSet {
             joining: config.joining.map(|id| id.as_bytes().into()),
             lost: encode_ids(&config.lost),
             history: config.history,
+            migrating: config.migrating,
         }
     }
 }
@@ -230,6 +233,7 @@ impl TryFrom<WireSet> for SetConfig {
             joining: decode_ids(wire.joining.as_slice())?.pop_first(),
             lost: decode_ids(&wire.lost)?,
             history: wire.history,
+            migrating: wire.migrating,
             checksum_key: SecretValue(wire.checksum_key),
         })
     }

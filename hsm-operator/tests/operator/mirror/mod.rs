@@ -15,7 +15,7 @@ use std::{
 use anyhow::Result;
 
 /// Every file below a directory, with its bytes.
-fn files_under(path: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+pub(crate) fn files_under(path: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     if !path.is_dir() {
         return Ok([(path.into(), fs::read(path)?)].into());
     }

@@ -1,0 +1,35 @@
+# Rights over all secrets in the API. Bind them with a ClusterRoleBinding. See docs/access.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hsm-secrets-reader
+rules:
+  - { apiGroups: [hsm.j5t.io], resources: [storedsecrets], verbs: [get, list] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hsm-secrets-writer
+rules:
+  - { apiGroups: [hsm.j5t.io], resources: [storedsecrets], verbs: [get, list, update, delete] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hsm-secrets-admin
+rules:
+  - { apiGroups: [hsm.j5t.io], resources: [storedsecrets], verbs: [get, list, update, delete] }
+  - { apiGroups: [hsm.j5t.io], resources: [devicesets], verbs: [update] }
+---
+# What `hsm-operator serve --all-namespaces` itself needs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hsm-secrets-operator
+rules:
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch] }
+  - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
+  - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }

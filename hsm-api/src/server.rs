@@ -1,0 +1,86 @@
+//! An HTTP server that slow or idle clients can't wear out.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{Extension, Router, extract::ConnectInfo};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use rustls::ServerConfig;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::Layer;
+
+/// For a TLS handshake, for a request's headers, and between requests.
+const PATIENCE: Duration = Duration::from_secs(10);
+const HEADER_BYTES: usize = 64 << 10;
+
+/// Below the usual limit of 1,024 open files, so that the agents can still be reached.
+const CONNECTIONS: usize = 768;
+
+/// Serves routes, over TLS if it is given, until `stop` is cancelled and open requests have ended.
+pub async fn serve(
+    listener: TcpListener,
+    routes: Router,
+    tls: Option<ServerConfig>,
+    stop: CancellationToken,
+) {
+    let tls = tls.map(|config| TlsAcceptor::from(Arc::new(config)));
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = tokio::select! {
+            () = stop.cancelled() => break,
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept(), if connections.len() < CONNECTIONS => accepted,
+        };
+        let Ok((socket, peer)) = accepted else {
+            // Mostly there are no file descriptors left, and trying at once would spin.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (routes, tls, stop) = (routes.clone(), tls.clone(), stop.clone());
+        connections.spawn(async move {
+            socket.set_nodelay(true).ok()?;
+            match tls {
+                Some(tls) => {
+                    converse(
+                        timeout(PATIENCE, tls.accept(socket)).await.ok()?.ok()?,
+                        peer,
+                        routes,
+                        stop,
+                    )
+                    .await
+                }
+                None => converse(socket, peer, routes, stop).await,
+            }
+        });
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+}
+
+/// How a client's connection ends is of no concern to anyone else.
+async fn converse(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    peer: SocketAddr,
+    routes: Router,
+    stop: CancellationToken,
+) -> Option<()> {
+    let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(routes));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HEADER_BYTES);
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), service));
+    if let Some(ended) = stop.run_until_cancelled(connection.as_mut()).await {
+        return ended.ok();
+    }
+    connection.as_mut().graceful_shutdown();
+    connection.await.ok()
+}

@@ -1,0 +1,80 @@
+//! The API's own tokens. Each is a caller's credential and an expiry, encrypted.
+//!
+//! So any replica with the key can open one, nothing is stored, and revoking the credential revokes
+//! the token. Whoever steals one gets no credential for Kubernetes itself.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use hsm_core::random_bytes;
+use jiff::{SignedDuration, Timestamp};
+use ring::{
+    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce},
+    hkdf,
+};
+use zeroize::Zeroizing;
+
+pub(crate) const LIFE: SignedDuration = SignedDuration::from_mins(30);
+const PREFIX: &str = "hsm1.";
+
+pub(crate) struct Sessions(LessSafeKey);
+
+impl Sessions {
+    pub(crate) fn new(secret: &[u8]) -> Self {
+        let root = hkdf::Salt::new(hkdf::HKDF_SHA256, b"hsm-secrets sessions 1").extract(secret);
+        Self(LessSafeKey::new(
+            root.expand(&[], &CHACHA20_POLY1305).expect("one key is short enough").into(),
+        ))
+    }
+
+    pub(crate) fn seal(&self, credential: &str, expires: Timestamp) -> String {
+        let nonce = random_bytes::<NONCE_LEN>();
+        let mut text = [&expires.as_second().to_be_bytes(), credential.as_bytes()].concat();
+        let tag = self.0.seal_in_place_separate_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::empty(),
+            &mut text,
+        );
+        let tag = tag.expect("a credential is far below the cipher's limit");
+        format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode([&nonce, &text[..], tag.as_ref()].concat()))
+    }
+
+    /// The credential in a token that is ours and has not expired.
+    pub(crate) fn open(&self, token: &[u8], now: Timestamp) -> Option<Zeroizing<String>> {
+        let mut bytes =
+            Zeroizing::new(URL_SAFE_NO_PAD.decode(token.strip_prefix(PREFIX.as_bytes())?).ok()?);
+        let (nonce, sealed) = bytes.split_first_chunk_mut()?;
+        let plain = self
+            .0
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), sealed)
+            .ok()?;
+        let (expires, credential) = plain.split_first_chunk()?;
+        let credential = str::from_utf8(credential)
+            .ok()
+            .filter(|_| now.as_second() < i64::from_be_bytes(*expires));
+        credential.map(|text| Zeroizing::new(text.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_opens_only_unchanged_in_time_and_under_its_key() {
+        let (now, sessions) = (Timestamp::now(), Sessions::new(b"key"));
+        let token = sessions.seal("credential", now + LIFE).into_bytes();
+        assert_eq!(
+            Sessions::new(b"key").open(&token, now).as_deref().map(String::as_str),
+            Some("credential")
+        );
+        assert_eq!(sessions.open(&token, now + LIFE), None);
+        assert_eq!(Sessions::new(b"other").open(&token, now), None);
+        for at in 0..token.len() {
+            let mut forged = token.clone();
+            forged[at] = if forged[at] == b'A' { b'Q' } else { b'A' };
+            assert_eq!(
+                (sessions.open(&forged, now), sessions.open(&token[..at], now)),
+                (None, None)
+            );
+        }
+    }
+}

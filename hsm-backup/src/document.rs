@@ -1,0 +1,112 @@
+//! The JSON inside a backup. See `docs/backup.md`.
+
+use std::{collections::BTreeMap, io};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hsm_core::{Metadata, Secret, SecretPath, Versioned};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use zeroize::{Zeroize, Zeroizing};
+
+use crate::{Backup, Error};
+
+const FORMAT: &str = "hsm-secrets-backup/1";
+
+#[derive(Deserialize)]
+struct Head {
+    format: String,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Document {
+    format: String,
+    secrets: Vec<Entry>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    path: String,
+    version: u64,
+    written_at: String,
+    data: BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
+    description: String,
+    format: String,
+    data_type: String,
+    created_at: String,
+    source: String,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.data.values_mut().for_each(Zeroize::zeroize);
+    }
+}
+
+pub(crate) fn encode(backup: &Backup) -> io::Result<Zeroizing<Vec<u8>>> {
+    let entry = |(path, stored): (&SecretPath, &Versioned)| {
+        let Metadata { description, labels, format, data_type, created_at, source, .. } =
+            stored.secret.metadata().clone();
+        Entry {
+            path: path.to_string(),
+            version: stored.version,
+            written_at: Timestamp::try_from(stored.written_at()).unwrap_or_default().to_string(),
+            data: stored
+                .secret
+                .iter()
+                .map(|(key, value)| (key.into(), STANDARD.encode(value.expose())))
+                .collect(),
+            labels,
+            description,
+            format,
+            data_type,
+            created_at,
+            source,
+        }
+    };
+    let document =
+        Document { format: FORMAT.into(), secrets: backup.secrets.iter().map(entry).collect() };
+    Ok(Zeroizing::new(serde_json::to_vec_pretty(&document)?))
+}
+
+pub(crate) fn decode(plain: &[u8]) -> Result<Backup, Error> {
+    // The parser's own words may quote a value.
+    let malformed =
+        |error: serde_json::Error| Error::Content(format!("line {} is malformed", error.line()));
+    if serde_json::from_slice::<Head>(plain).map_err(malformed)?.format != FORMAT {
+        return Err(Error::Content(format!("its format is not {FORMAT}; upgrade")));
+    }
+    let mut backup = Backup::default();
+    for entry in serde_json::from_slice::<Document>(plain).map_err(malformed)?.secrets {
+        let problem = |what| Error::Content(format!("the secret {:?} is {what}", entry.path));
+        let (path, stored) = entry.parse().ok_or_else(|| problem("malformed"))?;
+        if backup.secrets.insert(path, stored).is_some() {
+            return Err(problem("in it twice"));
+        }
+    }
+    Ok(backup)
+}
+
+impl Entry {
+    fn parse(&self) -> Option<(SecretPath, Versioned)> {
+        let mut metadata = Metadata::default();
+        metadata.labels.clone_from(&self.labels);
+        metadata.description.clone_from(&self.description);
+        metadata.format.clone_from(&self.format);
+        metadata.data_type.clone_from(&self.data_type);
+        metadata.created_at.clone_from(&self.created_at);
+        metadata.source.clone_from(&self.source);
+        let data = self
+            .data
+            .iter()
+            .map(|(key, value)| Some((key.clone(), STANDARD.decode(value).ok()?.into())));
+        let secret = Secret::from_stored(data.collect::<Option<_>>()?, metadata).ok()?;
+        let written_at_ms =
+            self.written_at.parse::<Timestamp>().ok()?.as_millisecond().try_into().ok()?;
+        Some((
+            SecretPath::from_stored(&self.path).ok()?,
+            Versioned::imported(secret, self.version, written_at_ms),
+        ))
+    }
+}

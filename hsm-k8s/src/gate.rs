@@ -1,0 +1,168 @@
+//! Asking Kubernetes who a caller is, and what it may do.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use hsm_core::{
+    SecretValue,
+    access::{Caller, Gate, GateError, PathPattern, Verb},
+    random_bytes,
+};
+use k8s_openapi::{
+    ByteString,
+    api::{
+        authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
+        authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+        core::v1::Secret,
+    },
+};
+use kube::{Api, Client, api::ObjectMeta};
+use ring::digest::{SHA256, digest};
+
+use crate::{Error, HSMAccessPolicy, describe};
+
+/// How long a decision is reused, counted from before it was asked for.
+const REMEMBER: Duration = Duration::from_secs(10);
+const MOST_REMEMBERED: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+const SESSION_SECRET: &str = "hsm-api-session-key";
+const SESSION_FIELD: &str = "key";
+
+/// Each verb, as RBAC names it. The resources are virtual: only this gate gives them a meaning.
+const RBAC: [(Verb, &str, &str); 5] = [
+    (Verb::Read, "get", "storedsecrets"),
+    (Verb::List, "list", "storedsecrets"),
+    (Verb::Write, "update", "storedsecrets"),
+    (Verb::Delete, "delete", "storedsecrets"),
+    (Verb::Administer, "update", "devicesets"),
+];
+
+type Decisions = HashMap<Vec<u8>, (Instant, Arc<Caller>)>;
+
+/// Authenticates by TokenReview. Rights over all paths come from RBAC, and narrower ones from each
+/// [`HSMAccessPolicy`].
+pub struct ClusterGate {
+    client: Client,
+    /// By the hash of the credential.
+    decisions: Mutex<Decisions>,
+}
+
+impl ClusterGate {
+    /// A gate that asks this cluster.
+    pub fn new(client: Client) -> Self {
+        Self { client, decisions: Mutex::default() }
+    }
+
+    fn decisions(&self) -> MutexGuard<'_, Decisions> {
+        self.decisions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn ask(&self, credential: &str) -> kube::Result<Option<Caller>> {
+        let spec = TokenReviewSpec { token: Some(credential.into()), audiences: None };
+        let review = TokenReview { spec, ..TokenReview::default() };
+        let status =
+            Api::all(self.client.clone()).create(&Default::default(), &review).await?.status;
+        let Some(user) = status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user)
+        else {
+            return Ok(None);
+        };
+
+        let (policies, all) =
+            (Api::<HSMAccessPolicy>::all(self.client.clone()), Default::default());
+        let reviews =
+            try_join_all(RBAC.map(|(_, verb, resource)| self.allows(&user, verb, resource)));
+        let (allowed, policies) = futures::future::try_join(reviews, policies.list(&all)).await?;
+        let mut caller = Caller::new(user.username.unwrap_or_default());
+        for ((verb, ..), _) in RBAC.into_iter().zip(allowed).filter(|(_, allowed)| *allowed) {
+            caller.grant(verb, PathPattern::all());
+        }
+        for policy in policies {
+            policy.spec.grant_to(&mut caller, user.groups.as_deref().unwrap_or_default());
+        }
+        Ok(Some(caller))
+    }
+
+    /// It names no namespace, so only a ClusterRoleBinding can grant it.
+    async fn allows(&self, user: &UserInfo, verb: &str, resource: &str) -> kube::Result<bool> {
+        let (group, verb, resource) =
+            (Some("hsm.j5t.io".into()), Some(verb.into()), Some(resource.into()));
+        let UserInfo { username: user, groups, uid, extra } = user.clone();
+        let resource_attributes =
+            Some(ResourceAttributes { group, verb, resource, ..Default::default() });
+        let spec = SubjectAccessReviewSpec {
+            user,
+            groups,
+            uid,
+            extra,
+            resource_attributes,
+            ..Default::default()
+        };
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        Ok(Api::all(self.client.clone())
+            .create(&Default::default(), &review)
+            .await?
+            .status
+            .is_some_and(|it| it.allowed))
+    }
+}
+
+#[async_trait]
+impl Gate for ClusterGate {
+    async fn admit(&self, credential: &str) -> Result<Option<Arc<Caller>>, GateError> {
+        let (hash, now) =
+            (digest(&SHA256, credential.as_bytes()).as_ref().to_vec(), Instant::now());
+        let is_recent = |asked: &Instant| now.duration_since(*asked) < REMEMBER;
+        if let Some((_, caller)) = self.decisions().get(&hash).filter(|(asked, _)| is_recent(asked))
+        {
+            return Ok(Some(caller.clone()));
+        }
+        let answer = tokio::time::timeout(PATIENCE, self.ask(credential)).await;
+        let answer = answer.map_err(|_| GateError("Kubernetes does not answer in time".into()))?;
+        let Some(caller) = answer.map_err(|error| GateError(describe(&error)))?.map(Arc::new)
+        else {
+            return Ok(None);
+        };
+        let mut decisions = self.decisions();
+        decisions.retain(|_, (asked, _)| is_recent(asked));
+        if decisions.len() < MOST_REMEMBERED {
+            decisions.insert(hash, (now, caller.clone()));
+        }
+        Ok(Some(caller))
+    }
+}
+
+/// The key of the API's tokens, which replicas share through a Secret. The first one makes it.
+pub async fn session_key(client: &Client, namespace: &str) -> Result<SecretValue, Error> {
+    let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+    let obtain = async {
+        if let Some(found) = secrets.get_opt(SESSION_SECRET).await? {
+            return Ok(found);
+        }
+        let fresh = Secret {
+            metadata: ObjectMeta { name: Some(SESSION_SECRET.into()), ..ObjectMeta::default() },
+            data: Some([(SESSION_FIELD.into(), ByteString(random_bytes::<32>().into()))].into()),
+            ..Secret::default()
+        };
+        match secrets.create(&Default::default(), &fresh).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                secrets.get(SESSION_SECRET).await
+            }
+            created => created,
+        }
+    };
+    let failed = |cause| Error::SessionKey(format!("{namespace}/{SESSION_SECRET}"), cause);
+    let key = obtain
+        .await
+        .map_err(|error| failed(describe(&error)))?
+        .data
+        .and_then(|mut data| data.remove(SESSION_FIELD));
+    key.filter(|key| key.0.len() >= 32)
+        .map(|key| key.0.into())
+        .ok_or_else(|| failed("it holds no key; delete it".into()))
+}

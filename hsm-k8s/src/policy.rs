@@ -1,0 +1,116 @@
+//! The `HSMAccessPolicy` resource. Its doc comments are what `kubectl explain` shows.
+
+use hsm_core::{
+    SecretPath,
+    access::{Caller, PathPattern, Verb},
+};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Who may do what to which paths. Policies only add rights.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, CustomResource, Deserialize, Serialize, JsonSchema,
+)]
+#[kube(
+    group = "hsm.j5t.io",
+    version = "v1alpha1",
+    kind = "HSMAccessPolicy",
+    plural = "hsmaccesspolicies",
+    shortname = "hsmpol",
+    doc = "Grants rights over some paths, to callers of the API and to namespaces that sync.",
+    printcolumn = r#"{"name":"Paths","type":"string","jsonPath":".spec.paths"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HSMAccessPolicySpec {
+    /// Patterns of whole segments: `*` stands for any one, and a final `**` for one or more.
+    #[schemars(inner(pattern(r"^((\*|[A-Za-z0-9._-]+)/)*(\*\*?|[A-Za-z0-9._-]+)$")))]
+    pub paths: Vec<String>,
+    /// The callers of the API that get the verbs.
+    pub subjects: Vec<Subject>,
+    /// What they may do to the paths. No verb implies another.
+    pub verbs: Vec<PolicyVerb>,
+    /// The namespaces whose HSMSecrets may have the paths.
+    pub sync_namespaces: Vec<String>,
+}
+
+/// A caller, as in a RoleBinding.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.kind != 'ServiceAccount' || has(self.__namespace__)",
+    "message": "a ServiceAccount needs its namespace",
+}]))]
+pub struct Subject {
+    /// User, Group or ServiceAccount.
+    pub kind: SubjectKind,
+    /// Its name.
+    pub name: String,
+    /// The namespace of a ServiceAccount.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+/// The kind of a [`Subject`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "a comment on a variant would change the schema")]
+pub enum SubjectKind {
+    User,
+    Group,
+    ServiceAccount,
+}
+
+/// A verb that a policy can grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "a comment on a variant would change the schema")]
+pub enum PolicyVerb {
+    Read,
+    List,
+    Write,
+    Delete,
+}
+
+impl Subject {
+    fn is(&self, user: &str, groups: &[String]) -> bool {
+        match (self.kind, &self.namespace) {
+            (SubjectKind::User, _) => self.name == user,
+            (SubjectKind::Group, _) => groups.contains(&self.name),
+            (SubjectKind::ServiceAccount, Some(namespace)) => {
+                user == format!("system:serviceaccount:{namespace}:{}", self.name)
+            }
+            (SubjectKind::ServiceAccount, None) => false,
+        }
+    }
+}
+
+impl HSMAccessPolicySpec {
+    /// One that is malformed matches nothing.
+    fn patterns(&self) -> impl Iterator<Item = PathPattern> {
+        self.paths.iter().filter_map(|pattern| pattern.parse().ok())
+    }
+
+    pub(crate) fn grant_to(&self, caller: &mut Caller, groups: &[String]) {
+        if !self.subjects.iter().any(|subject| subject.is(caller.name(), groups)) {
+            return;
+        }
+        for verb in &self.verbs {
+            let verb = match verb {
+                PolicyVerb::Read => Verb::Read,
+                PolicyVerb::List => Verb::List,
+                PolicyVerb::Write => Verb::Write,
+                PolicyVerb::Delete => Verb::Delete,
+            };
+            self.patterns().for_each(|paths| caller.grant(verb, paths));
+        }
+    }
+
+    pub(crate) fn lets_sync(&self, namespace: &str, path: &SecretPath) -> bool {
+        self.sync_namespaces.iter().any(|it| it == namespace)
+            && self.patterns().any(|paths| paths.matches(path))
+    }
+}

@@ -1,0 +1,48 @@
+//! What a stranger can't do to the API.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
+
+use anyhow::Result;
+use hsm_testkit::Http;
+
+use crate::{scratch, start};
+
+#[test]
+fn slow_clients_and_guessers_are_turned_away_and_hold_up_nobody() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    let mut slow = TcpStream::connect(dev.manifest.url.trim_start_matches("http://"))?;
+    slow.write_all(b"GET /api/v1/health HTTP/1.1\r\n")?;
+    slow.set_read_timeout(Some(std::time::Duration::from_secs(120)))?;
+
+    let guesser = dev.api.bare().with("Authorization", "Bearer a-guess");
+    let statuses =
+        (0..1000).map(|_| Ok(guesser.get("/info")?.status)).collect::<Result<Vec<_>>>()?;
+    assert_eq!(statuses[0], 401);
+    assert!(statuses.iter().all(|status| matches!(status, 401 | 429)) && statuses.contains(&429));
+    assert_eq!(dev.api.get("/info")?.status, 200);
+    slow.read_to_end(&mut Vec::new())?;
+    Ok(())
+}
+
+#[test]
+fn no_other_web_origin_may_call() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    let browser = Http::new(&dev.manifest.url).with("Origin", "https://elsewhere.example.test");
+    for (method, status) in [("OPTIONS", 204), ("GET", 200)] {
+        let answer = browser.send(method, "/api/v1/health", "")?;
+        assert_eq!(answer.status, status);
+        assert!(answer.headers.keys().all(|name| !name.as_str().starts_with("access-control")));
+    }
+    let redirect = dev.api.get("/hsm/secrets/?prefix=a")?;
+    assert_eq!(
+        (redirect.status, redirect.headers["location"].to_str()?),
+        (307, "/api/v1/hsm/secrets?prefix=a")
+    );
+    assert_eq!(browser.get("/")?.status, 302);
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! `kubectl hsm`, as a real process against a real operator.
+
+mod admin;
+mod backups;
+mod legacy;
+mod values;
+
+use std::{
+    fs,
+    io::Write,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use hsm_testkit::Dev;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{OPERATOR, scratch};
+
+/// A user's shell, with a home of its own.
+struct Shell {
+    home: TempDir,
+    env: Vec<(&'static str, String)>,
+}
+
+struct Ran {
+    stdout: Vec<u8>,
+    stderr: String,
+    code: Option<i32>,
+}
+
+impl Shell {
+    fn new(dev: &Dev) -> Result<Self> {
+        let env = vec![
+            ("HSM_API_URL", dev.manifest.url.clone()),
+            ("HSM_API_TOKEN", dev.manifest.token.clone()),
+        ];
+        Ok(Self { home: scratch()?, env })
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        Ok(fs::write(self.home.path().join(name), content)?)
+    }
+
+    /// Runs a line in `sh`, where `hsm` is the plugin.
+    fn run(&self, line: &str, input: &str) -> Result<Ran> {
+        let programs = Path::new(OPERATOR).parent().context("no directory")?;
+        let path = format!("{}:{}", programs.display(), std::env::var("PATH")?);
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &format!("hsm() {{ kubectl-hsm \"$@\"; }}; {line}")])
+            .current_dir(&self.home)
+            .env_clear();
+        command
+            .env("PATH", path)
+            .env("HOME", self.home.path())
+            .env("XDG_RUNTIME_DIR", self.home.path())
+            .envs(self.env.clone());
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        // It may end without reading.
+        drop(child.stdin.take().context("no input")?.write_all(input.as_bytes()));
+        let output = child.wait_with_output()?;
+        Ok(Ran {
+            stdout: output.stdout,
+            stderr: String::from_utf8(output.stderr)?,
+            code: output.status.code(),
+        })
+    }
+
+    /// What a line that must succeed prints.
+    fn ok(&self, line: &str) -> Result<String> {
+        let ran = self.run(line, "")?;
+        ensure!(ran.code == Some(0), "{line}: {}", ran.stderr);
+        Ok(String::from_utf8(ran.stdout)?)
+    }
+
+    fn json(&self, line: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.ok(&format!("{line} -o json"))?)?)
+    }
+
+    /// Checks that a line exits with 1 and names this cause, and gives all that it printed.
+    fn refuses(&self, line: &str, cause: &str) -> Result<String> {
+        let ran = self.run(line, "")?;
+        ensure!(
+            ran.code == Some(1) && ran.stderr.contains(cause),
+            "{line}: {:?} {}",
+            ran.code,
+            ran.stderr
+        );
+        Ok(String::from_utf8(ran.stdout)? + &ran.stderr)
+    }
+}

@@ -1,0 +1,255 @@
+//! The operator's API.
+
+use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use hsm_core::{Metadata, Secret, SecretPath, SecretValue, Versioned};
+use hyper::{Request, header::AUTHORIZATION};
+use serde_json::{Value, json};
+use zeroize::Zeroizing;
+
+use crate::{
+    cli::Globals,
+    cluster,
+    output::{items, word},
+    transport::{Target, Transport},
+};
+
+pub(crate) struct Api {
+    transport: Transport,
+    token: Option<Zeroizing<String>>,
+    /// Where new tokens come from, unless the user has given one.
+    issuer: Option<kube::Client>,
+    pub(crate) namespace: String,
+    verbose: bool,
+}
+
+/// The operator has refused.
+#[derive(Debug, thiserror::Error)]
+#[error("API error ({code}): {message}")]
+pub(crate) struct Refusal {
+    code: String,
+    message: String,
+}
+
+/// A secret, as it was read.
+pub(crate) struct Stored {
+    pub(crate) content: Versioned,
+    pub(crate) revision: String,
+    pub(crate) copies: u64,
+}
+
+/// What must hold for a write to go ahead.
+#[derive(Clone, Copy)]
+pub(crate) enum Guard<'a> {
+    None,
+    Absent,
+    Present,
+    Revision(&'a str),
+}
+
+impl<'a> Guard<'a> {
+    /// That the path still is as it was read.
+    pub(crate) fn unchanged(read: Option<&'a Stored>) -> Self {
+        read.map_or(Self::Absent, |stored| Self::Revision(&stored.revision))
+    }
+}
+
+pub(crate) fn is_refusal(error: &anyhow::Error, code: &str) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
+}
+
+pub(crate) fn escaped(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}
+
+pub(crate) fn route(name: &str) -> Result<String> {
+    SecretPath::from_stored(name).with_context(|| format!("{name:?} can't be a secret's name"))?;
+    Ok(format!("/hsm/secrets/{}", escaped(name)))
+}
+
+/// Keys in a request's body; `None` removes one. Text goes as text, which the Go operator takes too.
+pub(crate) fn body_of<'a>(
+    pairs: impl IntoIterator<Item = (&'a str, Option<&'a SecretValue>)>,
+) -> Value {
+    let mut body = json!({ "data": {} });
+    for (key, value) in pairs {
+        // Escaped control characters would take more room than base64.
+        let is_plain = |text: &&str| {
+            text.len() < 4096
+                || text.bytes().filter(|byte| *byte < 32 || b"\"\\".contains(byte)).count()
+                    < text.len() / 16
+        };
+        match value.map(|value| (value, str::from_utf8(value.expose()).ok().filter(is_plain))) {
+            None => body["data"][key] = Value::Null,
+            Some((_, Some(text))) => body["data"][key] = text.into(),
+            Some((value, None)) => body["binaryData"][key] = STANDARD.encode(value.expose()).into(),
+        }
+    }
+    body
+}
+
+/// The body that writes a whole secret.
+pub(crate) fn whole(secret: &Secret) -> Value {
+    let mut body = body_of(secret.iter().map(|(key, value)| (key, Some(value))));
+    let Metadata { description, labels, format, data_type, created_at, source, .. } =
+        secret.metadata();
+    body["metadata"] = json!({
+        "description": description, "labels": labels, "format": format,
+        "dataType": data_type, "createdAt": created_at, "source": source,
+    });
+    body
+}
+
+fn parse_secret(data: &Value) -> Option<Stored> {
+    let text = |field: &str| data["metadata"][field].as_str().unwrap_or_default().to_owned();
+    let mut metadata = Metadata::default();
+    (metadata.description, metadata.format, metadata.source) =
+        (text("description"), text("format"), text("source"));
+    (metadata.data_type, metadata.created_at) = (text("dataType"), text("createdAt"));
+    metadata.labels = serde_json::from_value(data["metadata"]["labels"].clone()).ok()?;
+    let version = metadata.labels.remove(Versioned::VERSION_LABEL)?.parse().ok()?;
+    let time: jiff::Timestamp = metadata.labels.remove(Versioned::TIMESTAMP_LABEL)?.parse().ok()?;
+    let pairs = data["data"]
+        .as_object()?
+        .iter()
+        .map(|(key, value)| Some((key.clone(), STANDARD.decode(value.as_str()?).ok()?.into())));
+    let secret = Secret::from_stored(pairs.collect::<Option<_>>()?, metadata).ok()?;
+    let content = Versioned::imported(secret, version, time.as_millisecond().try_into().ok()?);
+    Some(Stored {
+        content,
+        revision: word(&data["revision"]),
+        copies: data["deviceCount"].as_u64()?,
+    })
+}
+
+impl Api {
+    pub(crate) async fn connect(globals: &Globals) -> Result<Self> {
+        let (url, token) = (
+            cluster::variable("HSM_API_URL"),
+            cluster::variable("HSM_API_TOKEN").map(Zeroizing::new),
+        );
+        let mut namespace = cluster::named_namespace(globals).unwrap_or_else(|| "-".into());
+        let (target, client) = match url {
+            Some(url) if token.is_some() => (Target::parse(&url)?, None),
+            Some(url) => (Target::parse(&url)?, Some(cluster::connect(globals).await?)),
+            None => {
+                let client = cluster::connect(globals).await?;
+                let (found, pod) = cluster::find_operator(&client, globals).await?;
+                namespace = found;
+                (
+                    Target::Pod(kube::Api::namespaced(client.clone(), &namespace).into(), pod),
+                    Some(client),
+                )
+            }
+        };
+        let issuer = client.filter(|_| token.is_none());
+        Ok(Self {
+            transport: Transport::new(target),
+            token,
+            issuer,
+            namespace,
+            verbose: globals.verbose,
+        })
+    }
+
+    pub(crate) async fn get(&mut self, route: &str) -> Result<Value> {
+        self.call("GET", route, Guard::None, Value::Null).await
+    }
+
+    /// The `data` of the answer. A token that has expired is replaced once.
+    pub(crate) async fn call(
+        &mut self,
+        method: &str,
+        route: &str,
+        guard: Guard<'_>,
+        body: Value,
+    ) -> Result<Value> {
+        if self.token.is_some() || route == "/health" {
+            match self.send(method, route, guard, &body).await {
+                Err(error) if self.issuer.is_some() && is_refusal(&error, "INVALID_TOKEN") => {
+                    self.token = None
+                }
+                answer => return Ok(answer?["data"].take()),
+            }
+        }
+        let credential =
+            cluster::request_token(self.issuer.as_ref().context("there is no token")?).await?;
+        let issued = self
+            .send("POST", "/auth/token", Guard::None, &json!({ "k8s_token": *credential }))
+            .await?;
+        self.token = Some(word(&issued["token"]).into());
+        Ok(self.send(method, route, guard, &body).await?["data"].take())
+    }
+
+    async fn send(
+        &mut self,
+        method: &str,
+        route: &str,
+        guard: Guard<'_>,
+        body: &Value,
+    ) -> Result<Value> {
+        let mut request = Request::builder().method(method).uri(route);
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", **token));
+        }
+        request = match guard {
+            Guard::None => request,
+            Guard::Absent => request.header("If-None-Match", "*"),
+            Guard::Present => request.header("If-Match", "*"),
+            Guard::Revision(revision) => request.header("If-Match", format!("\"{revision}\"")),
+        };
+        let body = if body.is_null() {
+            Bytes::new()
+        } else {
+            Bytes::from_owner(Zeroizing::new(serde_json::to_vec(body)?))
+        };
+        let request =
+            request.body(body.into()).context("HSM_API_TOKEN is not one line of ASCII")?;
+        let (status, answer) = self.transport.send(request).await?;
+        if self.verbose {
+            eprintln!("{method} {route}: {status}");
+        }
+        let answer: Value = serde_json::from_slice(&answer).ok().with_context(|| {
+            format!("the answer, {status}, is not this API's; check HSM_API_URL")
+        })?;
+        if !status.is_success() {
+            return Err(Refusal {
+                code: word(&answer["error"]["code"]),
+                message: word(&answer["error"]["message"]),
+            }
+            .into());
+        }
+        Ok(answer)
+    }
+
+    /// For building on: it fails rather than be stale. `None` is a proven absence, never a failure.
+    pub(crate) async fn read(&mut self, name: &str) -> Result<Option<Stored>> {
+        match self.fetch(name, "?stale=false").await {
+            Err(error) if is_refusal(&error, "secret_not_found") => Ok(None),
+            stored => stored.map(Some),
+        }
+    }
+
+    /// A secret that must exist. If it may be outdated, a note says so.
+    pub(crate) async fn fetch(&mut self, name: &str, query: &str) -> Result<Stored> {
+        let data = self.get(&(route(name)? + query)).await?;
+        if data["stale"] == true {
+            crate::output::note(&format!("too few devices answer to prove that {name} is current"));
+        }
+        parse_secret(&data)
+            .context("the answer is no secret of this API; is the Go operator still running?")
+    }
+
+    pub(crate) async fn names(&mut self, query: &str) -> Result<Vec<String>> {
+        let data = self.get(&format!("/hsm/secrets?{query}")).await?;
+        if data["stale"] == true {
+            crate::output::note("too few devices answer to prove that the list is complete");
+        }
+        Ok(items(&data["secrets"]).iter().map(word).collect())
+    }
+}

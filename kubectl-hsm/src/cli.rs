@@ -1,0 +1,281 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Keeps secrets on hardware security modules, through the hsm-secrets operator
+#[derive(Parser)]
+#[command(version, name = "kubectl-hsm", after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) globals: Globals,
+}
+
+const AFTER_HELP: &str = "It finds the operator in the cluster, unless HSM_API_URL names it. It logs in as a service \
+account, unless HSM_API_TOKEN holds a token of the API.";
+
+#[derive(Args)]
+pub(crate) struct Globals {
+    /// The namespace in which the operator runs. Secrets have none
+    #[arg(long, short, global = true)]
+    pub(crate) namespace: Option<String>,
+    /// The kubeconfig to use
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// The form of the output
+    #[arg(long, short, global = true, value_name = "FORMAT")]
+    pub(crate) output: Option<Format>,
+    /// Show each request on standard error
+    #[arg(long, short, global = true)]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    #[value(alias = "table")]
+    Text,
+    Json,
+    Yaml,
+    /// For export only
+    Env,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Create a secret, or merge keys into one
+    Create(Write),
+    /// Merge keys into a secret that exists
+    Update(Write),
+    /// Show a secret. Values are shown only with --key or -o
+    Get {
+        name: String,
+        /// Print this key's value, and a newline
+        #[arg(long)]
+        key: Option<String>,
+        /// With --key: print the value's bytes and nothing else
+        #[arg(long, requires = "key", conflicts_with = "output")]
+        raw: bool,
+    },
+    /// List the secrets
+    List {
+        /// Only those that start with this text
+        #[arg(long, default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// Also show how many devices hold each
+        #[arg(long)]
+        show_devices: bool,
+        /// Also show the operator's namespace
+        #[arg(long)]
+        all_namespaces: bool,
+    },
+    /// Delete a secret, or one of its keys
+    Delete {
+        name: String,
+        /// Delete only this key
+        #[arg(long)]
+        key: Option<String>,
+        /// Don't ask
+        #[arg(long, short, visible_alias = "yes", visible_short_alias = 'y')]
+        force: bool,
+    },
+    /// Give a key another name
+    RenameKey { name: String, old: String, new: String },
+    /// Edit a secret in $KUBE_EDITOR or $EDITOR
+    Edit { name: String },
+    /// Run a command with the keys of secrets as its environment variables
+    Exec {
+        #[arg(required = true)]
+        names: Vec<String>,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Print a secret's keys and values as env (the default), json or yaml
+    Export { name: String },
+    /// Create many secrets from Kubernetes Secrets, or from a Bitwarden Secrets Manager export
+    Import {
+        /// A JSON or YAML file, or - for standard input
+        file: PathBuf,
+        /// Put this before each name
+        #[arg(long, default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// Replace secrets that exist and differ, instead of refusing
+        #[arg(long)]
+        overwrite: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Copy a secret to a name that is free
+    Copy { from: String, to: String },
+    /// Move a secret to a name that is free
+    Move { from: String, to: String },
+    /// List the revisions that are kept of a secret
+    History { name: String },
+    /// Write an earlier revision of a secret again
+    Rollback {
+        name: String,
+        /// A version or a revision from `history` [default: the one before the last]
+        to: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// List the devices
+    Devices {
+        /// Also show each one's standing, lag and room
+        #[arg(long)]
+        detailed: bool,
+    },
+    /// Add or remove a device
+    #[command(subcommand)]
+    Device(Device),
+    /// Show the health of the operator and the devices
+    Health,
+    /// Say what is wrong, and which command mends it
+    Doctor,
+    /// Act on the mirror
+    #[command(subcommand)]
+    Mirror(Mirror),
+    /// Change the PIN of every device
+    RotatePin {
+        /// The current PIN. Leave it out to be asked, which keeps it from the process list
+        #[arg(long, value_name = "PIN")]
+        old_pin: Option<String>,
+        /// The new PIN. The same goes for it
+        #[arg(long, value_name = "PIN")]
+        new_pin: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Move the Go operator's secrets into this product's layout, on the same devices
+    Migrate(Consent),
+    /// Write every secret to a file in the age format
+    Backup {
+        file: PathBuf,
+        /// An age public key that can open it; repeat it for more [default: ask for a passphrase]
+        #[arg(long, short, value_name = "KEY")]
+        recipient: Vec<String>,
+        /// Holds the passphrase
+        #[arg(long, value_name = "FILE", conflicts_with = "recipient")]
+        passphrase_file: Option<PathBuf>,
+    },
+    /// Merge a backup into the store. Of two that differ, the newer wins
+    Restore {
+        file: PathBuf,
+        /// The file of age identities that opens it [default: ask for a passphrase]
+        #[arg(long, short, value_name = "FILE")]
+        identity: Option<PathBuf>,
+        /// Holds the passphrase
+        #[arg(long, value_name = "FILE", conflicts_with = "identity")]
+        passphrase_file: Option<PathBuf>,
+        /// Let the backup win even where it is older
+        #[arg(long)]
+        overwrite: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Check or set up logging in
+    #[command(subcommand)]
+    Auth(Auth),
+    /// Print the version
+    Version,
+    /// Print a completion script for a shell
+    Completion {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// What kubectl and the completion scripts ask for
+    #[command(name = "__complete", hide = true, disable_help_flag = true)]
+    Complete {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Write {
+    pub(crate) name: String,
+    #[command(flatten)]
+    pub(crate) source: Source,
+    /// Drop all other keys. For create only
+    #[arg(long)]
+    pub(crate) replace: bool,
+    /// Show which keys would change, and write nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Show which keys change
+    #[arg(long)]
+    pub(crate) diff: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Source {
+    /// A key and its value; repeat it for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) from_literal: Vec<String>,
+    /// Keys from a .env, JSON or YAML file, or with KEY= the whole file as one value
+    #[arg(long, value_name = "[KEY=]FILE")]
+    pub(crate) from_file: Vec<String>,
+    /// Ask for keys and values, until an empty key
+    #[arg(long)]
+    pub(crate) interactive: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Consent {
+    /// Don't ask
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    /// Only show what would be done
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Device {
+    /// Approve a device, which then gets every secret
+    Add {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Take a member out of the set
+    Remove {
+        /// Its name or id. Several that are lost are joined by commas
+        name: String,
+        /// It is gone for good. This works without a quorum, and may then lose the latest writes
+        #[arg(long)]
+        lost: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Mirror {
+    /// Compare the devices now. They are also compared every second
+    Sync {
+        /// Accepted, and no different
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Auth {
+    /// Log in, and show as whom and with which rights
+    Status,
+    /// Remove the token that the Go plugin cached. This one caches none
+    Clear,
+    /// Choose the service account to log in as; --namespace is then its namespace
+    Config {
+        /// Its name [default: kubectl-hsm, or else default]
+        #[arg(long, value_name = "NAME")]
+        service_account: Option<String>,
+    },
+}

@@ -1,0 +1,171 @@
+//! Finding the operator in the cluster, and getting a token to show it.
+
+use std::{env, fs, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::{
+    authentication::v1::{TokenRequest, TokenRequestSpec},
+    core::v1::{Pod, Service, ServiceAccount},
+};
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::cli::Globals;
+
+const SERVICE: &str = "hsm-secrets-operator-api";
+const USUAL_NAMESPACE: &str = "hsm-secrets-operator-system";
+const POD_LABELS: &str =
+    "app.kubernetes.io/name=hsm-secrets-operator,control-plane=controller-manager";
+
+/// The shortest that Kubernetes issues.
+const TOKEN_SECONDS: i64 = 600;
+
+/// What `auth config` has saved.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Login {
+    pub(crate) service_account: Option<String>,
+    pub(crate) namespace: Option<String>,
+}
+
+pub(crate) fn kube_file(name: &str) -> Result<PathBuf> {
+    Ok(env::home_dir().context("there is no home directory; set HOME")?.join(".kube").join(name))
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+pub(crate) fn brief(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow!(status.message),
+        other => {
+            let causes =
+                std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
+            anyhow!("the cluster does not answer: {}", causes.last().unwrap_or(&other))
+        }
+    }
+}
+
+pub(crate) async fn connect(globals: &Globals) -> Result<Client> {
+    // These errors may quote the file, credentials and all.
+    let malformed = |_| {
+        anyhow!(
+            "the kubeconfig can't be read; check it with `kubectl config view`, or set HSM_API_URL and HSM_API_TOKEN"
+        )
+    };
+    let kubeconfig = match &globals.kubeconfig {
+        Some(file) => Some(Kubeconfig::read_from(file).map_err(malformed)?),
+        None => match Kubeconfig::read() {
+            Err(_) if variable("KUBERNETES_SERVICE_HOST").is_some() => None,
+            read => Some(read.map_err(malformed)?),
+        },
+    };
+    let mut config = match kubeconfig {
+        Some(kubeconfig) => {
+            let options = KubeConfigOptions {
+                context: globals.context.clone(),
+                ..KubeConfigOptions::default()
+            };
+            Config::from_custom_kubeconfig(kubeconfig, &options).await?
+        }
+        None => Config::incluster()?,
+    };
+    config.proxy_url.take_if(|_| crate::transport::is_loopback(&config.cluster_url));
+    Client::try_from(config).context("the Kubernetes client can't be set up")
+}
+
+/// The operator's namespace, if the user has said which.
+pub(crate) fn named_namespace(globals: &Globals) -> Option<String> {
+    globals.namespace.clone().or_else(|| variable("HSM_OPERATOR_NAMESPACE"))
+}
+
+/// The operator's namespace, and a pod of it that is running.
+pub(crate) async fn find_operator(client: &Client, globals: &Globals) -> Result<(String, String)> {
+    let namespace = match named_namespace(globals) {
+        Some(namespace) => namespace,
+        None => {
+            let named = ListParams::default().fields(&format!("metadata.name={SERVICE}"));
+            // Whoever may not look across namespaces may still reach the usual one.
+            let services = Api::<Service>::all(client.clone())
+                .list_metadata(&named)
+                .await
+                .map(|list| list.items);
+            let mut found: Vec<_> =
+                services.unwrap_or_default().iter().filter_map(ResourceExt::namespace).collect();
+            ensure!(
+                found.len() < 2,
+                "there are operators in {}; pick one with -n",
+                found.join(" and ")
+            );
+            found.pop().unwrap_or(USUAL_NAMESPACE.into())
+        }
+    };
+    let running = ListParams::default().labels(POD_LABELS).fields("status.phase=Running");
+    let pods =
+        Api::<Pod>::namespaced(client.clone(), &namespace).list(&running).await.map_err(brief)?;
+    let is_ready = |pod: &Pod| {
+        pod.status
+            .iter()
+            .flat_map(|it| it.conditions.iter().flatten())
+            .any(|it| it.type_ == "Ready" && it.status == "True")
+    };
+    let pod = pods
+        .into_iter()
+        .filter(|pod| pod.metadata.deletion_timestamp.is_none())
+        .max_by_key(is_ready);
+    let pod = pod.with_context(|| format!("no operator runs in the namespace {namespace}; name its namespace with -n, or set HSM_API_URL"))?;
+    Ok((namespace, pod.name_any()))
+}
+
+impl Login {
+    const FILE: &str = "hsm-config.json";
+
+    fn load() -> Result<Self> {
+        let Some((file, text)) =
+            kube_file(Self::FILE).ok().and_then(|file| Some((file.clone(), fs::read(file).ok()?)))
+        else {
+            return Ok(Self::default());
+        };
+        serde_json::from_slice(&text)
+            .with_context(|| format!("{file:?} is malformed; run `kubectl hsm auth config` again"))
+    }
+
+    pub(crate) fn save(&self) -> Result<PathBuf> {
+        let file = kube_file(Self::FILE)?;
+        fs::create_dir_all(kube_file("")?)?;
+        fs::write(&file, serde_json::to_vec_pretty(self)?)
+            .with_context(|| format!("{file:?} can't be written"))?;
+        Ok(file)
+    }
+}
+
+/// A short token of a service account. An admin who has only a client certificate can get one too.
+pub(crate) async fn request_token(client: &Client) -> Result<Zeroizing<String>> {
+    let login = Login::load()?;
+    let namespace = login.namespace.as_deref().unwrap_or(client.default_namespace());
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
+    let spec =
+        TokenRequestSpec { expiration_seconds: Some(TOKEN_SECONDS), ..TokenRequestSpec::default() };
+    let request = TokenRequest { spec, ..TokenRequest::default() };
+    let mut failures = Vec::new();
+    for name in
+        login.service_account.as_deref().map_or(vec!["kubectl-hsm", "default"], |name| vec![name])
+    {
+        match accounts.create_token_request(name, &Default::default(), &request).await {
+            Ok(TokenRequest { status: Some(status), .. }) => return Ok(status.token.into()),
+            Ok(_) => failures.push("no token came".into()),
+            Err(error) => failures.push(brief(error).to_string()),
+        }
+    }
+    bail!(
+        "no service account's token can be had in the namespace {namespace} ({}); create the account \
+         kubectl-hsm there, or pick another with `kubectl hsm auth config`",
+        failures.join("; ")
+    )
+}

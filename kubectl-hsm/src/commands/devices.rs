@@ -1,0 +1,207 @@
+//! Looking after the devices.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+use zeroize::Zeroizing;
+
+use crate::{
+    api::{Api, Guard, escaped, is_refusal},
+    cli::{Consent, Format},
+    output::{items, note, progress, say, structured, table, word},
+    prompt,
+};
+
+/// The Go plugin's two shapes: which devices answer, and what each is.
+fn shapes(report: &Value, infos: &Value) -> (Value, Value) {
+    let (mut present, mut described) = (json!({}), json!({}));
+    for device in items(&report["devices"]) {
+        let name = word(&device["name"]);
+        let (info, text) = (&infos["deviceInfos"][&name], |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
+        present[&name] = device["present"].clone();
+        described[&name] = json!({
+            "manufacturer": text(&info["Manufacturer"]),
+            "model": text(&info["Model"]),
+            "serialNumber": text(&info["SerialNumber"]),
+            "slotId": info["SlotId"].as_u64().unwrap_or(0),
+            "tokenPresent": device["present"],
+        });
+    }
+    (json!({ "devices": present, "totalDevices": items(&report["devices"]).len() }), described)
+}
+
+async fn survey(api: &mut Api) -> Result<(Value, Value, Value)> {
+    let report = api.get("/hsm/devices").await?;
+    let infos = match api.get("/hsm/info").await {
+        Err(error) if is_refusal(&error, "no_agents") => Value::Null,
+        infos => infos?,
+    };
+    let (status, described) = shapes(&report, &infos);
+    Ok((report, status, described))
+}
+
+pub(super) async fn list(api: &mut Api, detailed: bool, format: Option<Format>) -> Result<()> {
+    let (report, mut status, described) = survey(api).await?;
+    status["deviceInfos"] = described;
+    if structured(format, &status)? {
+        Ok(())
+    } else {
+        show(&report, &status["deviceInfos"], detailed)
+    }
+}
+
+fn show(report: &Value, described: &Value, detailed: bool) -> Result<()> {
+    let head =
+        ["NAME", "STATUS", "MANUFACTURER", "MODEL", "SERIAL", "STANDING", "LAG", "FREE", "ID"];
+    let (devices, columns) = (items(&report["devices"]), if detailed { head.len() } else { 5 });
+    let row = |device: &Value| {
+        let (info, status) = (
+            &described[word(&device["name"])],
+            json!(if device["present"] == true { "Connected" } else { "Disconnected" }),
+        );
+        let first = [
+            &device["name"],
+            &status,
+            &info["manufacturer"],
+            &info["model"],
+            &info["serialNumber"],
+        ];
+        let more = [
+            &device["standing"],
+            &device["lag"],
+            &device["capacity"]["freeObjects"],
+            &device["id"],
+        ];
+        first.into_iter().chain(more).take(columns).map(word).collect()
+    };
+    table(&head[..columns], devices.iter().map(row))?;
+    say!("");
+    say!(
+        "Summary: {}/{} devices connected",
+        devices.iter().filter(|it| it["present"] == true).count(),
+        devices.len()
+    );
+    Ok(())
+}
+
+pub(super) async fn health(api: &mut Api, format: Option<Format>) -> Result<()> {
+    let (health, (report, status, described)) = (api.get("/health").await?, survey(api).await?);
+    if structured(
+        format,
+        &json!({ "health": health, "deviceStatus": status, "deviceInfo": { "deviceInfos": described } }),
+    )? {
+        return Ok(());
+    }
+    show_health(&health)?;
+    say!("");
+    show(&report, &described, false)
+}
+
+pub(super) fn show_health(health: &Value) -> Result<()> {
+    for (title, field) in [
+        ("Status:", "status"),
+        ("HSM Connected:", "hsm_connected"),
+        ("Replication:", "replication_enabled"),
+        ("Active Nodes:", "active_nodes"),
+    ] {
+        say!("{title:15}{}", word(&health[field]));
+    }
+    Ok(())
+}
+
+pub(super) async fn sync(api: &mut Api, force: bool, format: Option<Format>) -> Result<()> {
+    let answer =
+        api.call("POST", "/hsm/mirror/sync", Guard::None, json!({ "force": force })).await?;
+    if !structured(format, &answer)? {
+        say!("{}.", word(&answer["message"]));
+    }
+    Ok(())
+}
+
+pub(super) async fn add(api: &mut Api, name: &str, consent: Consent) -> Result<()> {
+    let report = api.get("/hsm/devices").await?;
+    say!("Device {name} would get a copy of every secret, and lose any other that it holds.");
+    if items(&report["set"]["members"]).len() == 1 && report["set"]["policy"] == "majority" {
+        say!("The set would then have two members, and need both for every write. Go on to three.");
+    }
+    if consent.given("Add it?")? {
+        change(api, "POST", &escaped(name)).await?;
+        say!("Device {name} added successfully.");
+    }
+    Ok(())
+}
+
+pub(super) async fn remove(api: &mut Api, name: &str, lost: bool, consent: Consent) -> Result<()> {
+    match (lost, api.get("/hsm/devices").await?["writable"] == true) {
+        (false, _) => say!(
+            "Device {name} would leave the set. It keeps the secrets that it holds until you erase it."
+        ),
+        (true, true) => {
+            say!("Device {name} would be given up, and never be taken back until it is erased.")
+        }
+        (true, false) => say!(
+            "Device {name} would be given up with no quorum: writes that no survivor holds would be LOST."
+        ),
+    }
+    if consent.given("Remove it?")? {
+        change(api, "DELETE", &format!("{}?lost={lost}", escaped(name))).await?;
+        say!("Device {name} removed successfully.");
+    }
+    Ok(())
+}
+
+/// Asks for a change of members, and follows it for as long as it moves.
+async fn change(api: &mut Api, method: &str, target: &str) -> Result<()> {
+    const STALLED_SECONDS: u32 = 120;
+    let mut report =
+        api.call(method, &format!("/hsm/devices/{target}"), Guard::None, Value::Null).await?;
+    let lag = |report: &Value| {
+        items(&report["devices"]).iter().filter_map(|it| it["lag"].as_u64()).sum::<u64>()
+    };
+    let (total, mut least, mut stalled) = (lag(&report), u64::MAX, 0);
+    let bar = progress("Copying", total as usize);
+    while report["set"]["changing"] == true {
+        stalled = if lag(&report) < least { 0 } else { stalled + 1 };
+        least = least.min(lag(&report));
+        ensure!(
+            stalled < STALLED_SECONDS,
+            "the change is recorded, but does not move; see `kubectl hsm doctor`"
+        );
+        bar.set_position(total.saturating_sub(least));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        report = api.get("/hsm/devices").await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn rotate_pin(
+    api: &mut Api,
+    old: Option<String>,
+    new: Option<String>,
+    consent: Consent,
+) -> Result<()> {
+    let old = old.map_or_else(|| prompt::hidden("Current PIN: "), |pin| Ok(Zeroizing::new(pin)))?;
+    let new = new.map_or_else(|| prompt::hidden_twice("New PIN"), |pin| Ok(Zeroizing::new(pin)))?;
+    ensure!(old != new, "the new PIN is the old one; choose another");
+    say!("The PIN of {} devices would change.", api.get("/hsm/status").await?["totalDevices"]);
+    if !consent.given("Change it?")? {
+        return Ok(());
+    }
+    let answer = api
+        .call("POST", "/hsm/change-pin", Guard::None, json!({ "old_pin": *old, "new_pin": *new }))
+        .await?;
+    items(&answer["errors"]).iter().for_each(|error| note(&word(error)));
+    if answer["success_count"] != answer["total_count"] {
+        bail!(
+            "only {} of {} devices have the new PIN. {}",
+            answer["success_count"],
+            answer["total_count"],
+            word(&answer["message"])
+        );
+    }
+    say!("{}.", word(&answer["message"]));
+    Ok(())
+}

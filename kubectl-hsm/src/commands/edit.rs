@@ -1,0 +1,78 @@
+//! Editing a secret in the user's editor.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use hsm_core::Secret;
+
+use super::writing::show_difference;
+use crate::{
+    api::{Api, Guard, Stored, is_refusal, route, whole},
+    cluster::variable,
+    input::{self, FILE_LIMIT, Syntax, is_key, mapping},
+    output::say,
+};
+
+pub(super) async fn run(api: &mut Api, name: &str) -> Result<()> {
+    let stored = api.fetch(name, "?stale=false").await?;
+    let editable =
+        stored.content.secret.iter().filter(|(key, value)| is_editable(key, value.expose()));
+    let text = mapping::render(Syntax::Yaml, editable)?;
+
+    // In memory where that is possible, and in a directory of its own for the editor's swap files.
+    let place = variable("XDG_RUNTIME_DIR")
+        .into_iter()
+        .chain(["/dev/shm".into()])
+        .find(|it| Path::new(it).is_dir());
+    let mut builder = tempfile::Builder::new();
+    let builder = builder.prefix("kubectl-hsm-").permissions(PermissionsExt::from_mode(0o700));
+    let directory = builder.tempdir_in(place.map_or_else(std::env::temp_dir, Into::into))?;
+    let file = directory.path().join("secret.yaml");
+    fs::write(
+        &file,
+        format!(
+            "# The keys of {name}. Those that aren't plain text are kept, but not shown.\n{}",
+            *text
+        ),
+    )?;
+
+    let editor =
+        ["KUBE_EDITOR", "VISUAL", "EDITOR"].into_iter().find_map(variable).unwrap_or("vi".into());
+    let status =
+        Command::new("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(&file).status()?;
+    ensure!(status.success(), "the editor has ended with {status}, so nothing was changed");
+    let saved = save(api, name, &stored, &file).await;
+    if saved.is_err() {
+        drop(directory.keep());
+    }
+    saved.with_context(|| {
+        format!("your edit is kept in {file:?}, which you should delete when done")
+    })
+}
+
+fn is_editable(key: &str, value: &[u8]) -> bool {
+    is_key(key) && str::from_utf8(value).is_ok()
+}
+
+async fn save(api: &mut Api, name: &str, stored: &Stored, file: &Path) -> Result<()> {
+    let before = &stored.content.secret;
+    let mut pairs = Syntax::Yaml.parse(&input::read(file, FILE_LIMIT)?)?.pairs;
+    for (key, value) in before.iter().filter(|(key, value)| !is_editable(key, value.expose())) {
+        pairs.entry(key.into()).or_insert(value.clone());
+    }
+    let after = Secret::new(pairs)?.with_metadata(before.metadata().clone())?;
+    if after == *before {
+        say!("Edit cancelled, no changes made.");
+        return Ok(());
+    }
+    let written =
+        api.call("PUT", &route(name)?, Guard::Revision(&stored.revision), whole(&after)).await;
+    ensure!(
+        !written.as_ref().is_err_and(|error| is_refusal(error, "precondition_failed")),
+        "someone has changed the secret meanwhile, so nothing was written; edit it again"
+    );
+    written?;
+    show_difference(Some(before), &after, true)?;
+    say!("Secret '{name}' updated successfully.");
+    Ok(())
+}

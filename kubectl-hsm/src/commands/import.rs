@@ -1,0 +1,78 @@
+//! Creating many secrets from one file.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use hsm_core::SecretPath;
+use serde_json::Value;
+
+use crate::{
+    api::{Api, Guard, Stored, route, whole},
+    cli::{Consent, Globals},
+    input::{self, bulk},
+    output::{progress, say},
+};
+
+const FILE_LIMIT: u64 = 256 << 20;
+
+/// A write that the user has seen in a preview.
+pub(super) struct Planned {
+    pub(super) path: SecretPath,
+    pub(super) body: Value,
+    pub(super) replaces: Option<Stored>,
+}
+
+pub(super) async fn run(
+    globals: &Globals,
+    file: &Path,
+    prefix: &str,
+    overwrite: bool,
+    consent: Consent,
+) -> Result<()> {
+    let secrets = bulk::parse(&input::read(file, FILE_LIMIT)?, prefix)
+        .with_context(|| format!("{file:?}"))?;
+    let api = &mut Api::connect(globals).await?;
+    let (mut plan, total) = (Vec::new(), secrets.len());
+    for (path, secret) in progress("Comparing", total).wrap_iter(secrets.into_iter()) {
+        let replaces = api.read(path.as_str()).await?;
+        if !replaces.as_ref().is_some_and(|it| it.content.secret.iter().eq(secret.iter())) {
+            plan.push(Planned { path, body: whole(&secret), replaces });
+        }
+    }
+    preview(&plan)?;
+    let replaced = plan.iter().filter(|it| it.replaces.is_some()).count();
+    ensure!(
+        replaced == 0 || overwrite,
+        "{replaced} secrets (marked ~) exist and differ, so nothing was written; give --overwrite, or a --prefix"
+    );
+    // Only adding is not destructive, so it needs no asking.
+    let consent = Consent { yes: consent.yes || replaced == 0, ..consent };
+    if consent.given(&format!("Replace {replaced} secrets?"))? {
+        say!(
+            "Imported {} secrets; {} were there already.",
+            carry_out(api, &plan).await?,
+            total - plan.len()
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn preview(plan: &[Planned]) -> Result<()> {
+    for Planned { path, replaces, .. } in plan {
+        say!("{} {path}", if replaces.is_some() { '~' } else { '+' });
+    }
+    Ok(())
+}
+
+/// Each write goes ahead only if the path is still as the preview showed it.
+pub(super) async fn carry_out(api: &mut Api, plan: &[Planned]) -> Result<usize> {
+    for (done, Planned { path, body, replaces }) in
+        progress("Writing", plan.len()).wrap_iter(plan.iter()).enumerate()
+    {
+        let written = api
+            .call("PUT", &route(path.as_str())?, Guard::unchanged(replaces.as_ref()), body.clone())
+            .await;
+        written.with_context(|| format!("{done} of {} secrets are written, and running this again goes on; it stopped at {path}", plan.len()))?;
+    }
+    Ok(plan.len())
+}

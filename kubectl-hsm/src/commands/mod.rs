@@ -1,0 +1,97 @@
+//! What each command does.
+
+mod auth;
+mod backup;
+mod complete;
+mod devices;
+mod doctor;
+mod edit;
+mod exec;
+mod import;
+mod migrate;
+mod reading;
+mod writing;
+
+use anyhow::Result;
+
+use crate::{
+    api::Api,
+    cli::{Auth, Cli, Command, Device, Mirror},
+    output::say,
+};
+
+pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
+    let (api, format) = (async || Api::connect(&globals).await, globals.output);
+    match command {
+        Command::Create(args) => writing::create(&globals, args, writing::Expect::Anything).await,
+        Command::Update(args) => writing::create(&globals, args, writing::Expect::Existing).await,
+        Command::Delete { name, key, force } => {
+            writing::delete(&mut api().await?, &name, key, force).await
+        }
+        Command::RenameKey { name, old, new } => {
+            writing::rename_key(&mut api().await?, &name, &old, &new).await
+        }
+        Command::Copy { from, to } => writing::copy(&mut api().await?, &from, &to).await,
+        Command::Move { from, to } => writing::rename(&mut api().await?, &from, &to).await,
+        Command::Rollback { name, to, consent } => {
+            writing::rollback(&mut api().await?, &name, to, consent).await
+        }
+        Command::Edit { name } => edit::run(&mut api().await?, &name).await,
+        Command::Import { file, prefix, overwrite, consent } => {
+            import::run(&globals, &file, &prefix, overwrite, consent).await
+        }
+
+        Command::Get { name, key: Some(key), raw } => {
+            reading::value(&mut api().await?, &name, &key, raw, format).await
+        }
+        Command::Get { name, .. } => reading::get(&mut api().await?, &name, format).await,
+        Command::List { prefix, show_devices, all_namespaces } => {
+            reading::list(
+                &mut api().await?,
+                &prefix,
+                reading::Columns { show_devices, all_namespaces },
+                format,
+            )
+            .await
+        }
+        Command::Export { name } => reading::export(&mut api().await?, &name, format).await,
+        Command::History { name } => reading::history(&mut api().await?, &name, format).await,
+        Command::Exec { names, command } => exec::run(&mut api().await?, &names, &command).await,
+
+        Command::Devices { detailed } => devices::list(&mut api().await?, detailed, format).await,
+        Command::Health => devices::health(&mut api().await?, format).await,
+        Command::Mirror(Mirror::Sync { force }) => {
+            devices::sync(&mut api().await?, force, format).await
+        }
+        Command::Device(Device::Add { name, consent }) => {
+            devices::add(&mut api().await?, &name, consent).await
+        }
+        Command::Device(Device::Remove { name, lost, consent }) => {
+            devices::remove(&mut api().await?, &name, lost, consent).await
+        }
+        Command::RotatePin { old_pin, new_pin, consent } => {
+            devices::rotate_pin(&mut api().await?, old_pin, new_pin, consent).await
+        }
+        Command::Doctor => doctor::run(&globals).await,
+        Command::Migrate(consent) => migrate::run(&globals, consent).await,
+        Command::Backup { file, recipient, passphrase_file } => {
+            backup::backup(&globals, &file, &recipient, passphrase_file).await
+        }
+        Command::Restore { file, identity, passphrase_file, overwrite, consent } => {
+            let opened = backup::open(&file, identity, passphrase_file)?;
+            backup::restore(&mut api().await?, opened, overwrite, consent).await
+        }
+
+        Command::Auth(Auth::Status) => auth::status(&mut api().await?).await,
+        Command::Auth(Auth::Clear) => auth::clear(),
+        Command::Auth(Auth::Config { service_account }) => {
+            auth::configure(service_account, globals.namespace.clone())
+        }
+        Command::Completion { shell } => complete::script(shell),
+        Command::Complete { words } => complete::candidates(&words).await,
+        Command::Version => {
+            say!("kubectl-hsm version: {}", env!("CARGO_PKG_VERSION"));
+            Ok(())
+        }
+    }
+}

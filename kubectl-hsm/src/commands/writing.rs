@@ -1,0 +1,270 @@
+//! Creating, changing and deleting one secret.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use hsm_core::{Secret, SecretValue};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Api, Guard, body_of, is_refusal, route, whole},
+    cli::{Consent, Globals, Source, Write},
+    input::{self, FILE_LIMIT, Pairs, Syntax},
+    output::{items, note, say, word},
+    prompt,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Expect {
+    Anything,
+    Existing,
+}
+
+pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Result<()> {
+    let Write { name, source, replace, dry_run, diff } = args;
+    ensure!(
+        !(replace && expect == Expect::Existing),
+        "update always merges; to replace, use `create --replace`"
+    );
+    let (route, secret) = (route(&name)?, Secret::new(gather(source)?)?);
+    let api = &mut Api::connect(globals).await?;
+    let missing = || format!("the secret '{name}' does not exist; use `create`");
+
+    // A merge is the server's work, so it needs no right to read, and loses nobody else's keys.
+    let before = if dry_run || diff { api.read(&name).await? } else { None };
+    if dry_run || diff {
+        ensure!(before.is_some() || expect == Expect::Anything, missing());
+        show_difference(before.as_ref().map(|it| &it.content.secret), &secret, replace)?;
+    }
+    if dry_run {
+        say!("Dry run: nothing was changed.");
+        return Ok(());
+    }
+    say!("Writing secret '{name}'...");
+    let body = body_of(secret.iter().map(|(key, value)| (key, Some(value))));
+    if expect == Expect::Anything {
+        match api.call("PUT", &route, Guard::Absent, body.clone()).await {
+            Err(error) if is_refusal(&error, "precondition_failed") => {}
+            created => return created.and_then(|_| done(&name, "created")),
+        }
+    }
+    let guard = if expect == Expect::Existing { Guard::Present } else { Guard::None };
+    match api.call(if replace { "PUT" } else { "PATCH" }, &route, guard, body).await {
+        Err(error) if is_refusal(&error, "precondition_failed") => bail!(missing()),
+        written => written.and_then(|_| done(&name, if replace { "replaced" } else { "updated" })),
+    }
+}
+
+fn done(name: &str, what: &str) -> Result<()> {
+    say!("Secret '{name}' {what} successfully.");
+    Ok(())
+}
+
+/// Keys only, never a value.
+pub(super) fn show_difference(
+    before: Option<&Secret>,
+    after: &Secret,
+    drops_the_rest: bool,
+) -> Result<()> {
+    for (key, value) in after.iter() {
+        match before.and_then(|before| before.get(key)) {
+            None => say!("+ {key}"),
+            Some(old) if old != value => say!("~ {key}"),
+            Some(_) => {}
+        }
+    }
+    for (key, _) in before
+        .iter()
+        .flat_map(|it| it.iter())
+        .filter(|(key, _)| drops_the_rest && after.get(key).is_none())
+    {
+        say!("- {key}");
+    }
+    Ok(())
+}
+
+fn gather(source: Source) -> Result<Vec<(String, SecretValue)>> {
+    let mut pairs = Vec::new();
+    for literal in source.from_literal {
+        let (key, value) = literal
+            .split_once('=')
+            .context("--from-literal takes KEY=VALUE, and one has no equals sign")?;
+        pairs.push((key.into(), value.into()));
+    }
+    let mut from_files = Pairs::new();
+    for argument in &source.from_file {
+        for (key, value) in read_file(argument)? {
+            if from_files.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != value)
+            {
+                note(&format!("{key} is in several files, and the last one wins"));
+            }
+        }
+    }
+    pairs.extend(from_files);
+    while source.interactive
+        && let Some(key) =
+            prompt::line("Key (empty to finish): ")?.filter(|key| !key.trim().is_empty())
+    {
+        pairs.push((key.trim().into(), prompt::hidden("Value (hidden): ")?.as_str().into()));
+    }
+    Ok(pairs)
+}
+
+fn read_file(argument: &str) -> Result<Pairs> {
+    let named = argument
+        .split_once('=')
+        .filter(|(key, _)| !key.contains('/') || !Path::new(argument).exists());
+    let path = Path::new(named.map_or(argument, |(_, path)| path));
+    let bytes = input::read(path, FILE_LIMIT)?;
+    let parsed = match (named, Syntax::of(path)) {
+        (Some(_), _) => None,
+        (None, Some(syntax)) => Some(syntax.parse(&bytes).with_context(|| format!("{path:?}"))?),
+        (None, None) => guess(&bytes).with_context(|| format!("{path:?}"))?,
+    };
+    if let Some(parsed) = parsed {
+        parsed.notes.iter().for_each(|text| note(&format!("{path:?}: {text}")));
+        return Ok(parsed.pairs);
+    }
+    let key = named
+        .map(|(key, _)| key)
+        .or(path.file_stem().and_then(|stem| stem.to_str()).filter(|stem| *stem != "-"));
+    let key = key.context(
+        "the input is no .env or JSON; to store it as one value, give --from-file KEY=FILE",
+    )?;
+    if named.is_none() {
+        note(&format!(
+            "{path:?} is stored whole, under the key {key}; to choose the key, give KEY=FILE"
+        ));
+    }
+    if bytes.strip_suffix(b"\n").is_some_and(|line| !line.contains(&b'\n')) {
+        note(&format!("the value of {key} ends in a newline, which is stored too"));
+    }
+    Ok([(key.into(), bytes[..].into())].into())
+}
+
+/// The entries of a file whose name does not tell its kind; `None` if it is one value.
+fn guess(bytes: &[u8]) -> Result<Option<input::Parsed>> {
+    let Some(parsed) =
+        [Syntax::Json, Syntax::Env].into_iter().find_map(|syntax| syntax.parse(bytes).ok())
+    else {
+        return Ok(None);
+    };
+    let is_padding = |value: &SecretValue| value.expose().iter().all(|byte| *byte == b'=');
+    ensure!(
+        !parsed.pairs.values().all(is_padding),
+        "it could be base64 or a .env file; give KEY=FILE for one value, or name the file *.env"
+    );
+    Ok(Some(parsed))
+}
+
+pub(super) async fn delete(
+    api: &mut Api,
+    name: &str,
+    key: Option<String>,
+    force: bool,
+) -> Result<()> {
+    let route = route(name)?;
+    if !force {
+        let what = key
+            .as_ref()
+            .map_or("the secret and its history".into(), |key| format!("the key {key}"));
+        let typed = prompt::line(&format!(
+            "This deletes {what} from every device. Type '{name}' to go on: "
+        ))?;
+        ensure!(
+            typed.is_some_and(|typed| typed.trim() == name),
+            "not confirmed, so nothing was deleted; type the name, or give --force"
+        );
+    }
+    say!("Deleting from secret '{name}'...");
+    let answer = match &key {
+        Some(key) => match api
+            .call(
+                "DELETE",
+                &format!("{route}/{}", crate::api::escaped(key)),
+                Guard::None,
+                Value::Null,
+            )
+            .await
+        {
+            Err(error) if is_refusal(&error, "ambiguous_path") => {
+                api.call("PATCH", &route, Guard::Present, body_of([(&**key, None)])).await?
+            }
+            answer => answer?,
+        },
+        None => api.call("DELETE", &route, Guard::None, Value::Null).await?,
+    };
+    items(&answer["warnings"]).iter().for_each(|warning| note(&word(warning)));
+    match key {
+        Some(key) => say!("Key '{key}' deleted successfully from secret '{name}'."),
+        None => done(name, "deleted")?,
+    }
+    Ok(())
+}
+
+pub(super) async fn rename_key(api: &mut Api, name: &str, old: &str, new: &str) -> Result<()> {
+    let stored = api.fetch(name, "?stale=false").await?;
+    let value = stored
+        .content
+        .secret
+        .get(old)
+        .with_context(|| format!("the secret '{name}' has no key {old:?}"))?;
+    ensure!(
+        stored.content.secret.get(new).is_none(),
+        "the secret '{name}' has a key {new:?} already; delete it first"
+    );
+    api.call(
+        "PATCH",
+        &route(name)?,
+        Guard::Revision(&stored.revision),
+        body_of([(old, None), (new, Some(value))]),
+    )
+    .await?;
+    say!("Key '{old}' of secret '{name}' renamed to '{new}' successfully.");
+    Ok(())
+}
+
+pub(super) async fn copy(api: &mut Api, from: &str, to: &str) -> Result<()> {
+    let stored = api.fetch(from, "?stale=false").await?;
+    match api.call("PUT", &route(to)?, Guard::Absent, whole(&stored.content.secret)).await {
+        Err(error) if is_refusal(&error, "precondition_failed") => {
+            bail!("the secret '{to}' exists; delete it first, or choose another name")
+        }
+        written => written.and_then(|_| done(from, &format!("copied to '{to}'"))),
+    }
+}
+
+pub(super) async fn rename(api: &mut Api, from: &str, to: &str) -> Result<()> {
+    api.call("POST", &(route(from)? + "/rename"), Guard::None, json!({ "to": to })).await?;
+    done(from, &format!("moved to '{to}'"))
+}
+
+pub(super) async fn rollback(
+    api: &mut Api,
+    name: &str,
+    to: Option<String>,
+    consent: Consent,
+) -> Result<()> {
+    let answer = api.get(&(route(name)? + "/history?stale=false")).await?;
+    let (current, earlier) =
+        items(&answer["history"]).split_first().context("the answer has no history")?;
+    let is_meant = |it: &&Value| {
+        to.as_ref().is_none_or(|to| [word(&it["version"]), word(&it["revision"])].contains(to))
+    };
+    let target = earlier
+        .iter()
+        .find(is_meant)
+        .context("no such earlier revision is kept; `kubectl hsm history` lists those that are")?;
+    say!(
+        "Version {} of '{name}' would give way to the content of version {}, of {}.",
+        current["version"],
+        target["version"],
+        word(&target["writtenAt"])
+    );
+    if consent.given("Roll back?")? {
+        let (route, body) = (route(name)? + "/rollback", json!({ "revision": target["revision"] }));
+        api.call("POST", &route, Guard::Revision(&word(&current["revision"])), body).await?;
+        done(name, "rolled back")?;
+    }
+    Ok(())
+}
