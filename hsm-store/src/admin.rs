@@ -74,7 +74,7 @@ impl Store {
         self.on_each(SCRUB_DEADLINE, |_| true, |device| device.scrub()).await
     }
 
-    /// Changes the PIN of each device that is, or may be, of the set.
+    /// Changes the PIN of each member, and of each spare device in reach.
     ///
     /// First record both PINs where the agents read them. A device that misses this call, through
     /// a crash or in a drawer, then changes its PIN by itself.
@@ -84,7 +84,14 @@ impl Store {
         new: &Pin,
     ) -> Result<PerDevice<Result<(), DeviceError>>, Error> {
         let report = self.report().await?;
-        let ours = |at: usize| !matches!(report.devices[at].standing, Standing::Stranger);
+        let may_be_missing = report.set.is_none() || !report.missing.is_empty();
+        let ours = |at: usize| match report.devices[at].standing {
+            Standing::Member | Standing::Joining => true,
+            // It may be in other hands.
+            Standing::Stranger | Standing::Lost => false,
+            Standing::Unknown => may_be_missing,
+            _ => report.devices[at].present,
+        };
         Ok(self.on_each(CHANGE_DEADLINE, ours, |device| device.change_pin(old, new)).await)
     }
 

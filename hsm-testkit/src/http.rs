@@ -80,7 +80,7 @@ impl Http {
     pub fn events(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
         let lines = BufReader::new(self.begin("GET", path, b"")?.into_body().into_reader()).lines();
         Ok(lines
-            .map_while(Result::ok)
+            .map(|line| line.expect("the server ends the stream, and not a time-out"))
             .filter_map(|line| serde_json::from_str(line.strip_prefix("data:")?).ok()))
     }
 

@@ -72,7 +72,7 @@ pub(crate) fn route(name: &str) -> Result<String> {
     Ok(format!("/hsm/secrets/{}", escaped(name)))
 }
 
-/// Keys in a request's body; `None` removes one. Text goes as text, which the Go operator takes too.
+/// Keys in a request's body; `None` removes one.
 pub(crate) fn body_of<'a>(
     pairs: impl IntoIterator<Item = (&'a str, Option<&'a SecretValue>)>,
 ) -> Value {
@@ -138,7 +138,9 @@ impl Api {
             Some(url) if token.is_some() => (Target::parse(&url)?, None),
             Some(url) => (Target::parse(&url)?, Some(cluster::connect(globals).await?)),
             None => {
-                let client = cluster::connect(globals).await?;
+                let client = cluster::connect(globals)
+                    .await
+                    .context("HSM_API_URL is not set, so a cluster is needed")?;
                 let (found, pod) = cluster::find_operator(&client, globals).await?;
                 namespace = found;
                 (

@@ -54,11 +54,7 @@ pub(crate) fn brief(error: kube::Error) -> anyhow::Error {
 
 pub(crate) async fn connect(globals: &Globals) -> Result<Client> {
     // These errors may quote the file, credentials and all.
-    let malformed = |_| {
-        anyhow!(
-            "the kubeconfig can't be read; check it with `kubectl config view`, or set HSM_API_URL and HSM_API_TOKEN"
-        )
-    };
+    let malformed = |_| anyhow!("no kubeconfig can be read; check it with `kubectl config view`");
     let kubeconfig = match &globals.kubeconfig {
         Some(file) => Some(Kubeconfig::read_from(file).map_err(malformed)?),
         None => match Kubeconfig::read() {

@@ -11,7 +11,17 @@ mod transport;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{
+    Parser,
+    error::{ContextKind, ErrorKind},
+};
+
+/// clap would repeat the word, and it may be a value that lacks its flag.
+fn is_stray_word(error: &clap::Error) -> bool {
+    let is_flag =
+        error.get(ContextKind::InvalidArg).is_some_and(|word| word.to_string().starts_with('-'));
+    error.kind() == ErrorKind::UnknownArgument && !is_flag
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -19,6 +29,12 @@ async fn main() -> ExitCode {
     drop(hsm_trust::provider().as_ref().clone().install_default());
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
+        Err(error) if is_stray_word(&error) => {
+            eprintln!(
+                "Error: too many arguments; a value goes in --from-literal KEY=VALUE, and several devices are joined by commas. See --help"
+            );
+            return ExitCode::FAILURE;
+        }
         // Scripts written for the Go plugin expect 1 for every failure, and clap's would be 2.
         Err(error) => {
             drop(error.print());

@@ -143,6 +143,13 @@ fn bad_input_is_named_and_changes_nothing() -> Result<()> {
         (br#"{"data":{"_metadata":"hunter2"}}"#.into(), invalid, "reserved"),
         (br#"{"data":{"k":"hunter2","k":"b"}}"#.into(), invalid, "twice"),
         (br#"{"data":{"k":"a"},"DATA":{"k":"hunter2"}}"#.into(), parse, "twice"),
+        (br#"{"data":{"":"hunter2"}}"#.into(), invalid, "empty name"),
+        (
+            br#"{"data":{"k":"v"},"metadata":{"labels":{"sync.deleted":"true"}}}"#.into(),
+            invalid,
+            "reserved",
+        ),
+        (br#"{"binaryData":{"k":"hunter2"}}"#.into(), parse, "base64"),
         (br#"{"data":null}"#.into(), parse, "no data"),
         (br#"{"data":"hunter2"}"#.into(), parse, "object"),
         (br#""hunter2""#.into(), parse, "object"),
@@ -245,5 +252,37 @@ fn conditions_patches_history_and_renames() -> Result<()> {
         .collect();
     assert_eq!(seen.last(), Some(&json!({ "type": "written", "path": "team/main" })));
     assert!(seen.iter().all(|event| event["path"] != "team"));
+    Ok(())
+}
+
+#[test]
+fn every_copy_keeps_its_bytes_its_metadata_and_its_count() -> Result<()> {
+    use base64::Engine;
+    let directory = scratch()?;
+    let mut dev = start(&directory, &[])?;
+    let every_byte = base64::engine::general_purpose::STANDARD.encode(Vec::from_iter(0..=255));
+    let body = json!({ "data": { "dropped": "" }, "binaryData": { "conf/app.ini": every_byte }, "metadata": { "description": "kept" } });
+    dev.api.put("bundle", json!({ "k": "v" }))?;
+    dev.api.secret("DELETE", "bundle", "")?;
+    assert_eq!(dev.api.get("/hsm/secrets/bundle/metadata")?.error(), (404, "metadata_not_found"));
+    dev.kill_agent(0)?;
+    dev.api.secret("PUT", "bundle", body.to_string())?.data(201)?;
+    dev.api.send("DELETE", "/hsm/secrets/bundle/dropped", "")?.data(206)?;
+    dev.revive_agent(0, &[])?;
+    dev.await_caught_up()?;
+    assert_eq!(dev.api.get("/hsm/secrets")?.data(200)?["secrets"], json!(["bundle"]));
+
+    // With no device left the operator forgets everything, so each answer is from that one alone.
+    for alone in 0..3 {
+        (0..3).try_for_each(|at| dev.kill_agent(at))?;
+        assert_eq!(dev.api.get("/hsm/secrets/bundle")?.error(), (503, "no_agents"));
+        dev.revive_agent(alone, &[])?;
+        let found = dev.api.get("/hsm/secrets/bundle?stale=true")?.data(200)?;
+        assert_eq!(found["data"], json!({ "conf/app.ini": every_byte }));
+        assert_eq!(
+            (&found["metadata"]["description"], &found["metadata"]["labels"]["sync.version"]),
+            (&json!("kept"), &json!("3"))
+        );
+    }
     Ok(())
 }

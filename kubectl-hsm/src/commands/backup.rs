@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hsm_backup::{Backup, Key, LIMIT};
 use hsm_core::{SecretPath, Versioned};
 use zeroize::Zeroizing;
@@ -82,6 +82,9 @@ pub(super) fn open(
 ) -> Result<Backup> {
     let bytes = input::read(file, LIMIT)?;
     let key = match identity {
+        Some(file) if !file.exists() && file.as_os_str() != "-" => {
+            bail!("--identity takes the name of a file, and there is no such file")
+        }
         Some(file) => Key::identities(&read_text(&file)?).with_context(|| format!("{file:?}"))?,
         None => {
             passphrase(passphrase_file, || prompt::hidden("Passphrase (or give --identity): "))?

@@ -121,8 +121,19 @@ pub(super) async fn sync(api: &mut Api, force: bool, format: Option<Format>) -> 
     Ok(())
 }
 
+fn is(report: &Value, name: &str, field: &str, value: impl Into<Value>) -> bool {
+    items(&report["devices"])
+        .iter()
+        .find(|it| it["name"] == name)
+        .is_some_and(|it| it[field] == value.into())
+}
+
 pub(super) async fn add(api: &mut Api, name: &str, consent: Consent) -> Result<()> {
     let report = api.get("/hsm/devices").await?;
+    if is(&report, name, "standing", "member") {
+        say!("Device {name} is a member already.");
+        return Ok(());
+    }
     say!("Device {name} would get a copy of every secret, and lose any other that it holds.");
     if items(&report["set"]["members"]).len() == 1 && report["set"]["policy"] == "majority" {
         say!("The set would then have two members, and need both for every write. Go on to three.");
@@ -135,7 +146,12 @@ pub(super) async fn add(api: &mut Api, name: &str, consent: Consent) -> Result<(
 }
 
 pub(super) async fn remove(api: &mut Api, name: &str, lost: bool, consent: Consent) -> Result<()> {
-    match (lost, api.get("/hsm/devices").await?["writable"] == true) {
+    let report = api.get("/hsm/devices").await?;
+    ensure!(
+        !(lost && is(&report, name, "present", true)),
+        "device {name} answers, so it is not lost; leave out --lost"
+    );
+    match (lost, report["writable"] == true) {
         (false, _) => say!(
             "Device {name} would leave the set. It keeps the secrets that it holds until you erase it."
         ),

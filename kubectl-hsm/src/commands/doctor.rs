@@ -42,14 +42,18 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
     for problem in &problems {
         say!("problem  {problem}");
     }
-    ensure!(problems.is_empty(), "{} problems were found", problems.len());
+    ensure!(problems.is_empty(), "problems found: {}", problems.len());
     say!("ok       all {} devices are in step", items(&report["devices"]).len());
     Ok(())
 }
 
 fn examine(device: &Value) -> Vec<String> {
     let (name, mut problems) = (word(&device["name"]), Vec::new());
-    if let Some(error) = device["error"].as_str() {
+    if device["present"] == false && matches!(device["standing"].as_str(), Some("lost" | "removed"))
+    {
+        problems
+            .push(format!("device {name} has left the set; drop its --agent from the operator"));
+    } else if let Some(error) = device["error"].as_str() {
         problems.push(format!("device {name}: {error}; check the stick and its agent's log"));
     } else if let Some(lag @ 1..) = device["lag"].as_u64() {
         problems.push(format!("device {name} is {lag} records behind; if that lasts, it is too full, so delete or shrink secrets"));

@@ -27,6 +27,11 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
         "update always merges; to replace, use `create --replace`"
     );
     let (route, secret) = (route(&name)?, Secret::new(gather(source)?)?);
+    if !secret.iter().all(|(key, _)| input::is_key(key)) {
+        note(
+            "a key has more than letters, digits, '-', '_' and '.', so this secret can't be synced or exported",
+        );
+    }
     let api = &mut Api::connect(globals).await?;
     let missing = || format!("the secret '{name}' does not exist; use `create`");
 
@@ -115,6 +120,12 @@ fn read_file(argument: &str) -> Result<Pairs> {
         .split_once('=')
         .filter(|(key, _)| !key.contains('/') || !Path::new(argument).exists());
     let path = Path::new(named.map_or(argument, |(_, path)| path));
+    // What follows the equals sign may be a value that was meant for the other flag.
+    if let Some((key, _)) = named.filter(|(_, file)| *file != "-" && !path.exists()) {
+        bail!(
+            "the file for the key {key} does not exist; to give a value itself, use --from-literal"
+        );
+    }
     let bytes = input::read(path, FILE_LIMIT)?;
     let parsed = match (named, Syntax::of(path)) {
         (Some(_), _) => None,

@@ -1,16 +1,13 @@
 //! Many secrets in one file: Kubernetes Secrets, or the export of another tool.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hsm_core::{Metadata, Secret, SecretPath, SecretValue};
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::text_of;
+use super::{entries::Entries, text_of};
 use crate::output::note;
 
 /// Kubernetes and Helm make these for themselves.
@@ -24,9 +21,11 @@ struct Document {
     metadata: Name,
     #[serde(rename = "type")]
     secret_type: String,
-    data: Option<Texts>,
-    string_data: Option<Texts>,
+    data: Option<Entries<String>>,
+    string_data: Option<Entries<String>>,
     secrets: Vec<Exported>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -42,37 +41,17 @@ struct Exported {
     value: Option<String>,
     note: Option<String>,
     label: Option<String>,
-    data: Option<Texts>,
-}
-
-/// A map that keeps repeated keys, so that they can be refused.
-struct Texts(Vec<(String, String)>);
-
-impl<'a> Deserialize<'a> for Texts {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Texts(Vec::new()))
-    }
-}
-
-impl<'a> Visitor<'a> for Texts {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of strings")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
-    }
+    data: Option<Entries<String>>,
 }
 
 /// Every secret in the file, checked, under its name with `prefix` before it.
 pub(crate) fn parse(bytes: &[u8], prefix: &str) -> Result<BTreeMap<SecretPath, Secret>> {
+    ensure!(!bytes.starts_with(b"age-encryption.org/"), "this is a backup; use `restore`");
     let text = text_of(bytes)?;
     // The parsers' own words may quote the file.
     let malformed = |line| {
         anyhow!(
-            "line {line}: not valid, or a value is no string; give Kubernetes Secrets or a Bitwarden export"
+            "line {line}: malformed; look there for a syntax error, a repeated field, or a value that needs quotes"
         )
     };
     let documents: Vec<Document> = match text.trim_start().starts_with('{') {
@@ -121,7 +100,7 @@ pub(crate) fn parse(bytes: &[u8], prefix: &str) -> Result<BTreeMap<SecretPath, S
     }
     ensure!(
         !secrets.is_empty(),
-        "the file is empty of secrets; for one flat mapping, use `create --from-file`"
+        "the file is empty of Kubernetes Secrets, and no export of Bitwarden's Secrets Manager; for one flat mapping, use `create --from-file`"
     );
     Ok(secrets)
 }
@@ -132,6 +111,11 @@ fn with_source(secret: Secret, source: &str, mut metadata: Metadata) -> Result<S
 }
 
 fn of_kubernetes(document: &Document) -> Result<Secret> {
+    if let Some(field) =
+        document.others.keys().find(|it| !["apiVersion", "immutable"].contains(&it.as_str()))
+    {
+        bail!("a Secret has no field {field:?}; put its keys under data or stringData");
+    }
     let plain = document.string_data.as_ref().map_or(&[][..], |texts| &texts.0);
     let mut pairs: Vec<(&str, SecretValue)> =
         plain.iter().map(|(key, value)| (&**key, value.as_str().into())).collect();
@@ -152,7 +136,7 @@ fn of_kubernetes(document: &Document) -> Result<Secret> {
 }
 
 fn of_export(exported: &Exported) -> Result<Secret> {
-    if let Some(Texts(pairs)) = &exported.data {
+    if let Some(Entries(pairs)) = &exported.data {
         return Ok(Secret::new(pairs.iter().map(|(key, value)| (key, value.as_str())))?);
     }
     let mut metadata = Metadata::default();

@@ -1,26 +1,12 @@
 //! One flat JSON object. Numbers and booleans are stored as they were written.
 
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use zeroize::Zeroizing;
 
-use super::{Parsed, Problem, at, line_at, nested, not_a_mapping, null, second_document};
-
-struct Entries;
-
-impl<'a> Visitor<'a> for Entries {
-    type Value = Vec<(String, &'a RawValue)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
-    }
-}
+use super::{
+    Parsed, Problem, at, entries::Entries, line_at, nested, not_a_mapping, null, second_document,
+};
 
 pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
     if !text.trim_start().starts_with('{') {
@@ -28,8 +14,7 @@ pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
     }
     // With every value taken raw, only errors of syntax are left, and those quote nothing.
     let mut parser = serde_json::Deserializer::from_str(text);
-    let entries = parser
-        .deserialize_map(Entries)
+    let Entries(entries) = Entries::<&RawValue>::deserialize(&mut parser)
         .map_err(|error| at(error.line(), format!("not valid JSON: {error}")))?;
     parser.end().map_err(|error| second_document(error.line()))?;
 

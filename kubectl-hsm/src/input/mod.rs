@@ -2,6 +2,7 @@
 
 pub(crate) mod bulk;
 pub(crate) mod dotenv;
+mod entries;
 mod json;
 pub(crate) mod mapping;
 mod yaml;
@@ -62,6 +63,14 @@ impl Parsed {
             return Err(at(
                 line,
                 "not a valid key; use 1 to 253 of A-Z a-z 0-9 - _ . and don't start with two dots",
+            ));
+        }
+        if !value.is_empty() && value.bytes().all(|byte| byte == b'=') {
+            self.notes.push(format!("line {line} looks like the end of base64, and its start became a key; put a value of several lines in quotes"));
+        }
+        if value.starts_with(['“', '‘']) {
+            self.notes.push(format!(
+                "line {line} has curly quotes, which are stored; use straight ones to quote"
             ));
         }
         let first = *self.lines.entry(key.into()).or_insert(line);
@@ -143,7 +152,7 @@ fn nested(line: usize, key: &str) -> Problem {
     at(
         line,
         format!(
-            "{key} has a nested value; to store the whole file as one value, give --from-file KEY=FILE"
+            "{key} has a nested value; to store the whole file as one value, give --from-file KEY=FILE; for Kubernetes Secrets, use `import`"
         ),
     )
 }

@@ -83,6 +83,22 @@ fn only_an_unquoted_value_with_a_comment_earns_a_note() {
 }
 
 #[test]
+fn what_may_not_be_meant_earns_a_note() {
+    for (syntax, text) in [
+        (Yaml, "a: 1\nb: hunter2 #x"),
+        (Yaml, "a: '1' # why\nb: &hunter2 x"),
+        (Env, "K=abcd\nhunter2=="),
+        (Env, "\nA=“hunter2”"),
+    ] {
+        let notes = syntax.parse(text.as_bytes()).unwrap().notes;
+        assert!(
+            matches!(&notes[..], [note] if note.starts_with("line 2 ") && !note.contains("hunter2")),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_refusal_has_the_line_and_the_cause_but_no_value() {
     for (syntax, text, line, cause) in [
         (Env, &b"A=1\nB=\"hunter2\nC=3"[..], 2, "quote"),

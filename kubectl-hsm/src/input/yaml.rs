@@ -11,6 +11,7 @@ pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
     let (mut parsed, mut anchors) = (Parsed::default(), BTreeMap::<usize, Cow<str>>::new());
     let (mut in_mapping, mut finished, mut key, mut repeated) =
         (false, false, None::<(Cow<str>, usize)>, 0);
+    let (lines, mut noted) = (Vec::from_iter(text.lines()), 0);
     for event in Parser::new_from_str(text) {
         // The parser's own words may quote the file.
         let (event, span) = event.map_err(|error| {
@@ -48,7 +49,23 @@ pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
             {
                 return Err(null(line, name));
             }
-            Event::Scalar(text, _, anchor, _) => {
+            Event::Scalar(text, style, anchor, _) => {
+                let source =
+                    lines.get(span.end.line().wrapping_sub(1)).copied().unwrap_or_default();
+                // Only the start of a line is searched, so that one long line is not read for each key.
+                let has_comment = source
+                    .as_bytes()
+                    .windows(2)
+                    .take(1024)
+                    .any(|pair| matches!(pair, b" #" | b"\t#"));
+                if key.is_some()
+                    && style == ScalarStyle::Plain
+                    && (has_comment || anchor != 0)
+                    && noted < line
+                {
+                    noted = line;
+                    parsed.notes.push(format!("line {line} has a comment or an &anchor, which is not stored; if it is part of the value, put that in quotes"));
+                }
                 anchors.extend((anchor != 0).then(|| (anchor, text.clone())));
                 text
             }

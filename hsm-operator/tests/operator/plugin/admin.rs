@@ -17,7 +17,7 @@ fn the_devices_are_shown_as_they_are_and_the_doctor_names_the_cure() -> Result<(
     let mut dev = start(&directory, &["--devices", "4"])?;
     let shell = Shell::new(&dev)?;
     shell
-        .refuses("hsm doctor", "1 problems")
+        .refuses("hsm doctor", "problems found: 1")
         .map(|said| assert!(said.contains("`kubectl hsm device add device-4`")))?;
     shell.refuses("hsm device add device-4", "--yes")?;
     shell.ok("hsm device add device-4 --yes && hsm doctor && hsm mirror sync -o table")?;
@@ -59,6 +59,9 @@ fn the_devices_are_shown_as_they_are_and_the_doctor_names_the_cure() -> Result<(
         .unwrap_or_default();
     shell.ok(&format!("hsm device remove {cure} --yes"))?;
     assert_eq!(shell.json("hsm health")?["health"]["status"], "healthy");
+    shell.ok("hsm rotate-pin --old-pin new-pin-1 --new-pin new-pin-2 --yes")?;
+    assert!(shell.refuses("hsm doctor", "problems")?.contains("drop its --agent"));
+    assert!(shell.ok("hsm device add device-2")?.contains("already"));
     assert!(
         shell.ok("hsm version")?.starts_with("kubectl-hsm version: ")
             && shell.ok("hsm completion bash")?.contains("complete")

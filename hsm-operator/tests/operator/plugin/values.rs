@@ -53,6 +53,9 @@ fn a_merge_keeps_the_rest_and_shows_no_value() -> Result<()> {
         ("hsm update db --replace --from-literal a=1", "create --replace"),
         ("hsm create db --from-literal hunter2", "equals"),
         ("hsm create db", "required"),
+        ("hsm create db password=hunter2", "too many"),
+        ("hsm create db --from-file k=hunter2", "--from-literal"),
+        ("touch f; hsm restore f -i AGE-SECRET-KEY-1hunter2", "file"),
         ("hsm get other", "Error: API error (secret_not_found): "),
         ("hsm get db --key none", "no key"),
         ("hsm rename-key db a b", "already"),
@@ -177,6 +180,8 @@ fn an_import_is_checked_whole_before_it_writes() -> Result<()> {
         - {kind: Secret, metadata: {name: web}, data: {k: djI=}}\n";
     shell.write("bad.yaml", secrets.replace("djI=", "hunter2!"))?;
     assert!(!shell.refuses("hsm import bad.yaml", "not base64")?.contains("hunter2"));
+    shell.write("typo.yaml", secrets.replace("stringData", "stringdata"))?;
+    shell.refuses("hsm import typo.yaml", "stringdata")?;
     assert_eq!(shell.ok("hsm list")?, "No secrets found\n");
     shell.write("good.yaml", secrets)?;
     shell.ok("hsm import good.yaml && hsm import good.yaml")?;
