@@ -3,14 +3,12 @@
 use std::{
     env,
     fs::{self, File},
-    net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use hsm_core::random_bytes;
 use hsm_daemon::{DirectoryLock, create_private_dir, write_private};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{process::Command, task::JoinHandle};
@@ -18,14 +16,12 @@ use tokio::{process::Command, task::JoinHandle};
 use super::{
     home::{Home, build_directory, device_name},
     manifest::Device,
+    port::Port,
 };
 
 const PROGRAM: &str = "hsm-agent";
 const SOFTHSM_CONF: &str = "SOFTHSM2_CONF";
 const USUAL_COUNT: u8 = 3;
-
-/// Below the ports that the kernel hands out, so that a killed agent finds its own still free.
-const PORTS: std::ops::Range<u16> = 20_000..32_000;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -42,6 +38,7 @@ struct Agent {
     address: String,
     /// Ends with the process. `None` for an agent that outlived an earlier `dev`.
     child: Option<JoinHandle<()>>,
+    _ports: [Port; 2],
 }
 
 fn text(path: &Path) -> String {
@@ -159,9 +156,9 @@ impl Agents {
     fn launch(&self, home: &Home, number: u8) -> Result<Agent> {
         let (name, directory) = (device_name(number), home.device_dir(number));
         let survivor = DirectoryLock::holder(&directory);
-        let [address, health] =
-            ["port", "health-port"].map(|file| keep_port(&directory.join(file), survivor));
-        let (address, health) = (address?, health?);
+        let port = |file| Port::keep(&directory.join(file), survivor);
+        let ports = [port("port")?, port("health-port")?];
+        let [address, health] = ports.each_ref().map(Port::address);
         let mut flags = vec![
             ("--device-name", name.clone()),
             ("--listen", address.clone()),
@@ -184,7 +181,7 @@ impl Agents {
 
         let mut device = Device { name, pid: survivor.unwrap_or(0), command, env };
         let child = if survivor.is_none() { Some(spawn(&mut device, &directory)?) } else { None };
-        Ok(Agent { device, directory, address, child })
+        Ok(Agent { device, directory, address, child, _ports: ports })
     }
 
     pub(super) fn addresses(&self) -> Vec<(String, String)> {
@@ -257,24 +254,4 @@ fn spawn(device: &mut Device, directory: &Path) -> Result<JoinHandle<()>> {
             tracing::warn!(device = name, %status, "an agent has ended, and is not restarted");
         }
     }))
-}
-
-/// The address in a file, unless something but a surviving agent has taken it; then a new one.
-fn keep_port(file: &Path, survivor: Option<u32>) -> Result<String> {
-    let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
-    let kept = fs::read_to_string(file).ok().and_then(|text| text.trim().parse().ok());
-    let port = match kept.filter(|port| survivor.is_some() || is_free(port)) {
-        Some(port) => port,
-        None => {
-            let random =
-                || PORTS.start + u16::from_ne_bytes(random_bytes()) % (PORTS.end - PORTS.start);
-            let port = std::iter::repeat_with(random)
-                .take(1000)
-                .find(is_free)
-                .context("no port is free on loopback")?;
-            write_private(file, port.to_string().as_bytes())?;
-            port
-        }
-    };
-    Ok(format!("127.0.0.1:{port}"))
 }

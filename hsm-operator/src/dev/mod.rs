@@ -3,6 +3,7 @@
 mod agents;
 mod home;
 mod manifest;
+mod port;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
