@@ -1,0 +1,1 @@
+//! What speaks to a node and its kubelet.
