@@ -1,0 +1,73 @@
+# Every replica reports, so each rule joins them by namespace. For the set and its devices the
+# best view counts: a replica that has only just started must not raise an alert.
+groups:
+  - name: hsm-secrets
+    rules:
+      - alert: HSMQuorumAtRisk
+        # A whole set of one or two has no device to spare either, but that is its owner's choice.
+        expr: |
+          max by (namespace) (hsm_set_members_present) < max by (namespace) (hsm_set_members)
+          and max by (namespace) (hsm_set_members_present) == max by (namespace) (hsm_set_write_quorum)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Losing one more HSM will stop writes
+          description: Members are missing, and {{ $value }} answer. `kubectl hsm doctor` names them.
+
+      - alert: HSMQuorumLost
+        expr: |
+          max by (namespace) (hsm_set_members_present) < max by (namespace) (hsm_set_write_quorum)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Too few HSMs answer to write
+          description: Only {{ $value }} members answer. Synced Secrets stay as they are. Run `kubectl hsm doctor`.
+
+      - alert: HSMDeviceNearlyFull
+        expr: |
+          min by (namespace, device) (hsm_device_objects_free / hsm_device_objects_capacity) < 0.15
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The HSM {{ $labels.device }} is nearly full
+          description: It has {{ $value | humanizePercentage }} of its room left. Delete or shrink secrets.
+
+      - alert: HSMPinRefused
+        expr: |
+          max by (namespace, device) (hsm_device_pin_refused) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The HSM {{ $labels.device }} refused its PIN
+          description: That PIN is not tried again. Correct the Secret that the HSMDevice names.
+
+      - alert: HSMCertificateNearExpiry
+        # By default a leaf is renewed with a third of its life left.
+        expr: |
+          min by (namespace, certificate) (
+            (hsm_certificate_expiry_timestamp_seconds - time())
+            / (hsm_certificate_expiry_timestamp_seconds - hsm_certificate_start_timestamp_seconds)
+          ) < 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The {{ $labels.certificate }} certificate was not renewed
+          description: Under a tenth of its life is left. See the HSMCluster's condition CertificatesReady.
+
+      - alert: HSMSyncFailing
+        expr: |
+          max by (namespace) (hsm_sync_resources{status="Error"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: HSMSecrets fail to sync
+          description: The status of {{ $value }} is Error. `kubectl get hsmsecrets -A` shows which.
+
+      - alert: HSMNoOwner
+        expr: |
+          max by (namespace) (hsm_owner) == 0 or absent(hsm_owner)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No HSM operator holds the Lease, or none can be scraped
+          description: With no owner, nothing is written or synced. See the operator's pods and their logs.

@@ -1,0 +1,3 @@
+{{- if not (include "hsm.clusterKindUnknown" .) }}
+{{ include "hsm.cluster" . }}
+{{- end }}

@@ -1,0 +1,149 @@
+{{- $name := include "hsm.fullname" . }}
+{{- $manager := .Values.controllerManager | default dict }}
+{{- $replicas := dig "replicas" 1 $manager | int }}
+{{- $apiPort := (.Values.api).port | default 8090 | int }}
+{{- $healthPort := (.Values.health).port | default 8081 | int }}
+{{- $metrics := include "hsm.on" (.Values.metrics).enabled }}
+{{- $selector := include "hsm.selector" . | fromYaml }}
+{{- $ports := concat (list $apiPort $healthPort 9443) ($metrics | empty | ternary list (list 8080)) }}
+{{- if ne (len $ports) (len (uniq $ports)) }}
+  {{- fail "api.port and health.port must differ from each other, from the webhook's 9443 and from the metrics' 8080" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "hsm.operator" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+    control-plane: controller-manager
+spec:
+  replicas: {{ $replicas }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- mergeOverwrite (include "hsm.labelsWith" (list . .Values.podLabels) | fromYaml) $selector | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- range $key, $value := . }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "hsm.serviceAccount" . }}
+      securityContext:
+        {{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+        {{- mergeOverwrite $pod ($manager.podSecurityContext | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- $affinity := .Values.affinity | default dict | deepCopy }}
+      {{- if and (gt $replicas 1) (not (hasKey $affinity "podAntiAffinity")) }}
+        {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $selector) }}
+        {{- $_ := set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "podAffinityTerm" $apart))) }}
+      {{- end }}
+      {{- with $affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: manager
+          image: {{ include "hsm.image" (list . "image") | quote }}
+          imagePullPolicy: {{ (.Values.image).pullPolicy | default "IfNotPresent" }}
+          command: [/usr/local/bin/hsm-operator]
+          args:
+            - run
+            - --api-service={{ $name }}-api
+            - --webhook-service={{ $name }}-webhook
+            - --listen=0.0.0.0:{{ $apiPort }}
+            - --health-listen=0.0.0.0:{{ $healthPort }}
+            - --webhook-listen=0.0.0.0:9443
+            {{- if $metrics }}
+            - --metrics-listen=0.0.0.0:8080
+            {{- if not (include "hsm.on" (.Values.metrics).secure) }}
+            - --plain-metrics
+            {{- end }}
+            {{- end }}
+            {{- if not (include "hsm.on" (.Values.api).enabled) }}
+            - --no-api
+            {{- else if (.Values.api).allowPlainHttp }}
+            - --allow-plain-http
+            {{- end }}
+            {{- if include "hsm.on" (.Values.crds).install }}
+            - --install-crds
+            {{- end }}
+            {{- if include "hsm.clusterKindUnknown" . }}
+            - {{ print "--ensure-cluster=" (include "hsm.ensuredCluster" .) | quote }}
+            {{- end }}
+            {{- if (.Values.config).verboseLogging }}
+            - --log-level=debug
+            {{- end }}
+          env:
+            - name: OPERATOR_NAME
+              value: {{ include "hsm.operator" . }}
+            - name: POD_NAMESPACE
+              valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
+            - name: POD_NAME
+              valueFrom: { fieldRef: { fieldPath: metadata.name } }
+            - name: POD_IP
+              valueFrom: { fieldRef: { fieldPath: status.podIP } }
+            - name: RELATED_IMAGE_AGENT
+              value: {{ include "hsm.image" (list . "agentImage") | quote }}
+            - name: RELATED_IMAGE_DISCOVERY
+              value: {{ include "hsm.image" (list . "discoveryImage") | quote }}
+          ports:
+            - { name: api, containerPort: {{ $apiPort }}, protocol: TCP }
+            - { name: health, containerPort: {{ $healthPort }}, protocol: TCP }
+            - { name: webhook, containerPort: 9443, protocol: TCP }
+            {{- if $metrics }}
+            - { name: metrics, containerPort: 8080, protocol: TCP }
+            {{- end }}
+          livenessProbe:
+            httpGet: { path: /healthz, port: health }
+            initialDelaySeconds: 15
+            periodSeconds: 20
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: health }
+            initialDelaySeconds: 1
+            periodSeconds: 2
+            timeoutSeconds: 2
+          securityContext:
+            {{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+            {{- mergeOverwrite $container ($manager.securityContext | default dict) | toYaml | nindent 12 }}
+          {{- with $manager.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+{{- if gt $replicas 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "hsm.operator" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+{{- end }}

@@ -1,0 +1,81 @@
+{{- if include "hsm.on" (.Values.rbac).create }}
+{{- $name := include "hsm.fullname" . }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-manager-role
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+rules:
+  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
+  {{- if include "hsm.clusterKindUnknown" . }}
+  - { apiGroups: [hsm.j5t.io], resources: [hsmclusters], verbs: [create] }
+  {{- end }}
+  - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
+  - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
+  - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [hsm-secrets]
+    verbs: [list, watch, create, patch, update, delete]
+  {{- if include "hsm.on" (.Values.crds).install }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - hsmaccesspolicies.hsm.j5t.io
+      - hsmclusters.hsm.j5t.io
+      - hsmdevices.hsm.j5t.io
+      - hsmpools.hsm.j5t.io
+      - hsmsecrets.hsm.j5t.io
+    verbs: [get, list, watch, create, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-manager-rolebinding
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-manager-role }
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "hsm.serviceAccount" . }}
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-namespace-role
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+rules:
+  - { apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch, create, patch, update, delete] }
+  - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [update] }
+  - { apiGroups: [""], resources: [configmaps], verbs: [create] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set], verbs: [get] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmdevices], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmdevices/finalizers], verbs: [update] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpools], verbs: [list, watch, create, patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpools/status], verbs: [patch] }
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create] }
+  - { apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [64b68d60.j5t.io], verbs: [get, list, watch, update] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-namespace-rolebinding
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "hsm.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-namespace-role }
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "hsm.serviceAccount" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,127 @@
+# Every value of the Go operator's chart is accepted. These change nothing, and so are not listed:
+# leaderElection, agentTls.enabled, api.metrics, config.defaultSyncInterval,
+# config.defaultSecretType, crds.keep, discovery, hsm and webhook.
+
+image:
+  # A local name, for an image that you build. A release's chart names its own registry here.
+  repository: hsm-secrets-operator
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# What is left empty here comes from `image`.
+agentImage: { repository: "", tag: "", pullPolicy: "" }
+discoveryImage: { repository: "", tag: "", pullPolicy: "" }
+
+# For every pod, as [{name: SECRET}].
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# For the operator's pods only.
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+controllerManager:
+  # More than one adds a PodDisruptionBudget, and prefers different nodes.
+  replicas: 1
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+    limits: { cpu: 500m, memory: 256Mi }
+  # Laid over: a read-only root, no capabilities, no privilege escalation.
+  securityContext: {}
+  # Laid over: not root, the runtime's seccomp profile.
+  podSecurityContext: {}
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # Who may do everything with the stored secrets, as [{name: kubectl-hsm, namespace: default}].
+  # `kind` is ServiceAccount unless you give User or Group. The accounts are not created.
+  admins: []
+  # Who may scrape the metrics, in the same form.
+  metricsReaders: []
+
+crds:
+  # The operator updates its CRDs when it starts, which `helm upgrade` never does.
+  install: true
+
+api:
+  enabled: true
+  port: 8090
+  # Also serve plain HTTP to other pods, as the Go operator did. Secrets then travel in the clear.
+  allowPlainHttp: false
+
+health:
+  port: 8081
+
+config:
+  verboseLogging: false
+
+metrics:
+  enabled: true
+  # False: plain HTTP, and no token.
+  secure: true
+  serviceMonitor:
+    enabled: false
+    namespace: ""
+    labels: {}
+    # Replaces the default. Give it when `namespace` is not the operator's.
+    tlsConfig: {}
+  prometheusRule:
+    enabled: false
+    namespace: ""
+    labels: {}
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels: {}
+
+agentTls:
+  caSecretName: hsm-mtls-ca
+  serverSecretName: hsm-agent-server-tls
+  clientSecretName: hsm-manager-client-tls
+  leafValidity: 2160h
+  renewBefore: 720h
+  # Have cert-manager issue the four leaves. The issuer must put its CA in `ca.crt`.
+  certManager:
+    enabled: false
+    issuerRef:
+      name: ""
+      kind: ClusterIssuer
+
+# Any field of the HSMCluster's spec but `namespace`. It wins over the values above.
+cluster: {}
+#   autoJoin: false
+#   agent: { resources: {}, tolerations: [] }
+#   discovery: { resources: {}, tolerations: [], rescanInterval: 30s }
+#   hostPaths: { kubelet: /var/lib/kubelet, state: /var/lib/hsm-secrets, sys: /sys, dev: /dev }
+#   webhook: { enabled: true }
+#   certificates: { caValidity: 87600h, overlap: 1h, rotation: "" }
+
+# Each item of these two lists is a `name`, an optional `namespace`, and the fields of the
+# resource's spec. An uninstall leaves the resources in place.
+hsmdevice:
+  enabled: false
+  devices: []
+  # - name: pico
+  #   deviceType: PicoHSM
+  #   discovery:
+  #     usb: [{ vendorId: "2e8a", productId: "10fd" }]
+  #   pkcs11:
+  #     pinSecret: { name: hsm-pin, key: pin }
+
+hsmsecret:
+  enabled: false
+  secrets: []
+  # - name: database
+  #   secretName: database-credentials
