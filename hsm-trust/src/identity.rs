@@ -1,6 +1,6 @@
 //! One side's certificate, and the TLS settings that come from it.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc};
+use std::{fs::File, io::Read, ops::Range, path::Path, sync::Arc, time::SystemTime};
 
 use encoding_rs::UTF_8;
 use rustls::{
@@ -8,13 +8,14 @@ use rustls::{
     client::verify_server_name,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::{ParsedCertificate, WebPkiClientVerifier},
+    server::ParsedCertificate,
+    sign::CertifiedKey,
     version::TLS13,
 };
 use secrecy::{ExposeSecret, SecretString};
 use zeroize::Zeroizing;
 
-use crate::{Error, Role, verifier::OnlyRole};
+use crate::{Error, Role, certificate::Certificate, verifier::OnlyRole};
 
 /// Several times a bundle of all public authorities.
 const FILE_LIMIT: u64 = 1 << 20;
@@ -27,7 +28,7 @@ pub struct Identity {
     authority: String,
 }
 
-fn unusable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+pub(crate) fn unusable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::Unusable(error.into())
 }
 
@@ -38,7 +39,7 @@ fn mismatch(error: rustls::Error) -> Error {
     }
 }
 
-fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
+pub(crate) fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
     let mut bytes = Zeroizing::new(Vec::new());
     let read = File::open(path).and_then(|file| file.take(FILE_LIMIT).read_to_end(&mut bytes));
     read.map_err(|error| Error::Read(path.into(), error))?;
@@ -52,7 +53,10 @@ fn tidy(pem: &str) -> Zeroizing<String> {
     tidy
 }
 
-fn certificates(pem: &str, part: &'static str) -> Result<Vec<CertificateDer<'static>>, Error> {
+pub(crate) fn certificates(
+    pem: &str,
+    part: &'static str,
+) -> Result<Vec<CertificateDer<'static>>, Error> {
     let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     found.ok().filter(|found| !found.is_empty()).ok_or(Error::NotPem(part))
 }
@@ -75,11 +79,25 @@ impl Identity {
         authority: &Path,
     ) -> Result<Self, Error> {
         let identity = Self::from_pem(&read(certificate)?, &read(key)?, &read(authority)?);
-        let blame = |file: &Path, error| Error::File(file.into(), Box::new(error));
-        identity.check_role(role).map_err(|error| blame(certificate, error))?;
-        identity.roots().map_err(|error| blame(authority, error))?;
-        identity.client_config().map_err(|error| blame(key, error))?;
+        identity.check_files(certificate, key, Some((role, authority)))?;
         Ok(identity)
+    }
+
+    /// Checks the parts, and blames the file that each came from.
+    pub(crate) fn check_files(
+        &self,
+        certificate: &Path,
+        key: &Path,
+        mutual: Option<(Role, &Path)>,
+    ) -> Result<(), Error> {
+        let blame = |file: &Path, error| Error::File(file.into(), Box::new(error));
+        certificates(&self.certificate, "certificate")
+            .map_err(|error| blame(certificate, error))?;
+        if let Some((role, authority)) = mutual {
+            self.check_role(role).map_err(|error| blame(certificate, error))?;
+            self.roots().map_err(|error| blame(authority, error))?;
+        }
+        self.pair().map(drop).map_err(|error| blame(key, error))
     }
 
     fn check_role(&self, role: Role) -> Result<(), Error> {
@@ -103,12 +121,15 @@ impl Identity {
         &self.authority
     }
 
+    /// From when until when the certificate is valid.
+    pub fn validity(&self) -> Result<Range<SystemTime>, Error> {
+        let leaf = certificates(&self.certificate, "certificate")?.swap_remove(0);
+        Ok(Certificate::parse(leaf)?.validity())
+    }
+
     /// An agent's settings: TLS 1.3, for a client that the authority has named the operator.
     pub fn server_config(&self) -> Result<ServerConfig, Error> {
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(self.roots()?.into(), provider());
-        let verifier =
-            OnlyRole { role: Role::Operator, chain: verifier.build().map_err(unusable)? };
+        let verifier = OnlyRole::operator(self.roots()?.into())?;
         ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])
             .map_err(unusable)?
@@ -127,12 +148,18 @@ impl Identity {
             .map_err(mismatch)
     }
 
-    fn roots(&self) -> Result<RootCertStore, Error> {
+    pub(crate) fn roots(&self) -> Result<RootCertStore, Error> {
         let mut roots = RootCertStore::empty();
         for certificate in certificates(&self.authority, "certificate")? {
             roots.add(certificate).map_err(unusable)?;
         }
         Ok(roots)
+    }
+
+    /// The certificate and its key, if they belong together.
+    pub(crate) fn pair(&self) -> Result<CertifiedKey, Error> {
+        let chain = certificates(&self.certificate, "certificate")?;
+        CertifiedKey::from_der(chain, self.key()?, &provider()).map_err(mismatch)
     }
 
     /// The parser's own errors may quote the file.

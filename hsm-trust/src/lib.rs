@@ -1,14 +1,20 @@
 //! Certificates and mutual TLS for hsm-secrets.
 //!
 //! An [`Authority`] issues an [`Identity`] for each [`Role`]. An agent accepts the operator's
-//! identity alone, so that one agent can't read another.
+//! identity alone, so that one agent can't read another. A [`LiveIdentity`] follows renewals with
+//! no restart, and [`rotation`] decides when they are due.
 
 mod authority;
+mod certificate;
 mod identity;
+mod live;
+pub mod rotation;
 mod verifier;
 
 pub use authority::{Authority, Role};
+pub use certificate::check_bundle;
 pub use identity::{Identity, open_server_config, provider};
+pub use live::LiveIdentity;
 
 /// Why a certificate can't be made or used. It never holds a key.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +31,9 @@ pub enum Error {
         "it holds no {0} as unencrypted PEM; check the order of the files, or convert it with openssl"
     )]
     NotPem(&'static str),
+    /// A bundle of authorities holds something else too.
+    #[error("the bundle holds something that is not a certificate; leave only PEM certificates")]
+    Junk,
     /// The key is not the certificate's.
     #[error("the key does not belong to the certificate; give the two that were made together")]
     KeyMismatch,

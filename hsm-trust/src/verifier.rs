@@ -3,22 +3,29 @@
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, DistinguishedName, Error, SignatureScheme,
+    DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
     client::{danger::HandshakeSignatureValid, verify_server_name},
     pki_types::{CertificateDer, UnixTime},
     server::{
-        ParsedCertificate,
+        ParsedCertificate, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
 };
 
-use crate::Role;
+use crate::{Role, identity::unusable, provider};
 
 /// An authority that others share may have issued client certificates to anyone.
 #[derive(Debug)]
 pub(crate) struct OnlyRole {
-    pub(crate) role: Role,
-    pub(crate) chain: Arc<dyn ClientCertVerifier>,
+    role: Role,
+    chain: Arc<dyn ClientCertVerifier>,
+}
+
+impl OnlyRole {
+    pub(crate) fn operator(roots: Arc<RootCertStore>) -> Result<Self, crate::Error> {
+        let chain = WebPkiClientVerifier::builder_with_provider(roots, provider());
+        Ok(Self { role: Role::Operator, chain: chain.build().map_err(unusable)? })
+    }
 }
 
 impl ClientCertVerifier for OnlyRole {
@@ -63,7 +70,6 @@ impl ClientCertVerifier for OnlyRole {
 #[cfg(test)]
 mod tests {
     use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-    use rustls::{RootCertStore, server::WebPkiClientVerifier};
 
     use super::*;
 
@@ -75,8 +81,7 @@ mod tests {
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let mut roots = RootCertStore::empty();
         roots.add(authority.der().clone()).unwrap();
-        let chain = WebPkiClientVerifier::builder_with_provider(roots.into(), crate::provider());
-        let verifier = OnlyRole { role: Role::Operator, chain: chain.build().unwrap() };
+        let verifier = OnlyRole::operator(roots.into()).unwrap();
 
         let accepts = |name: &str| {
             let leaf = CertificateParams::new([name.to_owned()]).unwrap();
