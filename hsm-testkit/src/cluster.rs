@@ -1,7 +1,7 @@
-//! A Kubernetes control plane with no nodes.
+//! Using a cluster as its administrator, whoever has started it.
 
 use std::{
-    fs,
+    ffi::OsStr,
     io::Write,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -9,77 +9,50 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::{Process, eventually, free_port, http::decoded, tools};
 
-/// etcd and kube-apiserver on loopback. Fields are dropped in order: processes, then their files.
-pub struct ControlPlane {
-    processes: Vec<Process>,
+/// The way into a cluster. Objects are named as `NAMESPACE/NAME` or, in `default`, as `NAME`.
+#[derive(Clone)]
+pub struct Cluster {
     kubeconfig: PathBuf,
-    directory: TempDir,
+    home: PathBuf,
 }
 
-impl ControlPlane {
-    /// Starts an empty cluster, and waits until it serves.
-    pub fn start() -> Result<Self> {
-        let directory = crate::scratch("hsm-cluster-")?;
-        let kubeconfig = directory.path().join("kubeconfig");
-        let mut cluster = Self { processes: Vec::new(), kubeconfig, directory };
-        let (etcd, peer, port) = (free_port()?, free_port()?, free_port()?);
-        let [etcd, peer] = [etcd, peer].map(|port| format!("http://127.0.0.1:{port}"));
-        cluster.write_credentials(port)?;
-        cluster.launch(
-            "etcd",
-            &[
-                "--data-dir=etcd",
-                &format!("--listen-client-urls={etcd}"),
-                &format!("--advertise-client-urls={etcd}"),
-                &format!("--listen-peer-urls={peer}"),
-                &format!("--initial-advertise-peer-urls={peer}"),
-                &format!("--initial-cluster=default={peer}"),
-            ],
-        )?;
-        cluster.launch(
-            "kube-apiserver",
-            &[
-                &format!("--etcd-servers={etcd}"),
-                &format!("--secure-port={port}"),
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--cert-dir=.",
-                "--token-auth-file=tokens.csv",
-                "--authorization-mode=RBAC",
-                "--service-account-key-file=accounts.pub",
-                "--service-account-signing-key-file=accounts.key",
-                "--service-account-issuer=https://kubernetes.default.svc",
-                "--service-cluster-ip-range=10.96.0.0/24",
-                "--endpoint-reconciler-type=none",
-            ],
-        )?;
-        eventually("the API server is ready", || {
-            cluster.processes.iter_mut().try_for_each(Process::check_running)?;
-            cluster.kubectl(&["get", "--raw", "/readyz"])?;
-            cluster.kubectl(&["get", "namespace", "default"])
-        })?;
-        Ok(cluster)
-    }
+/// A port on loopback that leads to a pod. It ends when dropped, or with the thread that made it.
+pub struct Forward {
+    /// The port on 127.0.0.1.
+    pub port: u16,
+    _process: Process,
+}
 
-    /// Starts the controllers that delete what has lost its owner or its namespace. They notice
-    /// new kinds of resource only slowly, so install the CRDs first.
-    pub fn collect_garbage(&mut self) -> Result<()> {
-        let flags = [
-            "--kubeconfig=kubeconfig",
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--controllers=garbagecollector,namespace",
-        ];
-        self.launch("kube-controller-manager", &flags)
+impl Cluster {
+    /// The cluster of a kubeconfig. Clients keep their caches in `home`.
+    pub fn new(kubeconfig: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        Self { kubeconfig: kubeconfig.into(), home: home.into() }
     }
 
     /// The kubeconfig of an administrator.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
+    }
+
+    /// A command that finds this cluster, and none of the user's own settings.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("KUBECONFIG", &self.kubeconfig).env("HOME", &self.home).current_dir(&self.home);
+        command
+    }
+
+    /// Runs such a command with this on its standard input, and gives what it printed.
+    pub fn run(
+        &self,
+        program: impl AsRef<OsStr>,
+        arguments: &[&str],
+        input: &str,
+    ) -> Result<String> {
+        output(self.command(program).args(arguments), input)
     }
 
     /// Runs kubectl, and gives what it printed.
@@ -89,32 +62,27 @@ impl ControlPlane {
 
     /// Runs kubectl with this on its standard input.
     pub fn kubectl_with_input(&self, arguments: &[&str], input: &str) -> Result<String> {
-        let mut command = Command::new(tools::kubernetes_program("kubectl")?);
-        command
-            .current_dir(&self.directory)
-            .args(["--kubeconfig=kubeconfig", "--cache-dir=cache"])
-            .args(arguments);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        child.stdin.take().context("no standard input")?.write_all(input.as_bytes())?;
-        let output = child.wait_with_output()?;
-        ensure!(
-            output.status.success(),
-            "kubectl {arguments:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Ok(String::from_utf8(output.stdout)?)
+        self.run(tools::kubernetes_program("kubectl")?, arguments, input)
     }
 
-    /// Creates or updates an `HSMSecret`, named as `NAMESPACE/NAME` or, in `default`, as `NAME`.
+    /// Runs helm with this on its standard input, which `--values=-` reads.
+    pub fn helm(&self, arguments: &[&str], input: &str) -> Result<String> {
+        self.run(tools::kubernetes_program("helm")?, arguments, input)
+    }
+
+    /// Creates or updates an object.
+    pub fn apply(&self, object: &Value) -> Result<()> {
+        self.kubectl_with_input(&["apply", "-f", "-"], &object.to_string()).map(drop)
+    }
+
+    /// Creates or updates an `HSMSecret`.
     pub fn apply_hsm_secret(&self, name: &str, spec: Value) -> Result<()> {
         let (namespace, name) = split(name);
         let metadata = json!({ "name": name, "namespace": namespace });
-        let resource = json!({ "apiVersion": "hsm.j5t.io/v1alpha1", "kind": "HSMSecret", "metadata": metadata, "spec": spec });
-        self.kubectl_with_input(&["apply", "-f", "-"], &resource.to_string()).map(drop)
+        self.apply(&json!({ "apiVersion": "hsm.j5t.io/v1alpha1", "kind": "HSMSecret", "metadata": metadata, "spec": spec }))
     }
 
-    /// An object, named as for [`ControlPlane::apply_hsm_secret`].
+    /// An object.
     pub fn get(&self, kind: &str, name: &str) -> Result<Value> {
         let (namespace, name) = split(name);
         Ok(serde_json::from_str(
@@ -132,32 +100,65 @@ impl ControlPlane {
         })
     }
 
-    fn launch(&mut self, program: &str, flags: &[&str]) -> Result<()> {
-        let mut command = Command::new(tools::kubernetes_program(program)?);
-        let log = self.directory.path().join(format!("{program}.log"));
-        self.processes
-            .push(Process::spawn(command.args(flags).current_dir(&self.directory), &log)?);
-        Ok(())
+    /// The objects of some kinds in a namespace that match a selector, which may be empty.
+    pub fn list(&self, kinds: &str, namespace: &str, selector: &str) -> Result<Vec<Value>> {
+        let list = self.kubectl(&["get", kinds, "-n", namespace, "-l", selector, "-o", "json"])?;
+        Ok(serde_json::from_value(serde_json::from_str::<Value>(&list)?["items"].take())?)
     }
 
-    fn write_credentials(&self, port: u16) -> Result<()> {
-        let file = |name| self.directory.path().join(name);
-        let key = rcgen::KeyPair::generate()?;
-        fs::write(file("accounts.key"), key.serialize_pem())?;
-        fs::write(file("accounts.pub"), key.public_key_pem())?;
-        let token = hex::encode(hsm_core::random_bytes::<16>());
-        fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
-        let server = json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority": file("apiserver.crt") });
-        let kubeconfig = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{ "name": "local", "cluster": server }],
-            "users": [{ "name": "admin", "user": { "token": token } }],
-            "contexts": [{ "name": "local", "context": { "cluster": "local", "user": "admin" } }],
-            "current-context": "local",
-        });
-        Ok(fs::write(&self.kubeconfig, kubeconfig.to_string())?)
+    /// Forwards a free port to a port of a pod, as `kubectl port-forward` does.
+    pub fn forward(&self, pod: &str, target: u16) -> Result<Forward> {
+        let ((namespace, pod), port) = (split(pod), free_port()?);
+        let mut command = self.command("setpriv");
+        command.arg("--pdeathsig=KILL").arg(tools::kubernetes_program("kubectl")?);
+        command.args(["port-forward", "--address=127.0.0.1", "-n", namespace, pod]);
+        let log = self.home.join(format!("forward-{port}.log"));
+        let mut process = Process::spawn(command.arg(format!("{port}:{target}")), &log)?;
+        eventually("the port is forwarded", || {
+            process.check_running()?;
+            ensure!(process.log().contains("Forwarding from"), "{}", process.log());
+            Ok(())
+        })?;
+        Ok(Forward { port, _process: process })
     }
+
+    /// The pods, the latest events, and the end of each log in a namespace: for a failed test.
+    pub fn dump(&self, namespace: &str) -> String {
+        let ask = |line: &str| {
+            let words: Vec<_> = line.split(' ').chain(["-n", namespace]).collect();
+            self.kubectl(&words).unwrap_or_else(|error| format!("{error:#}"))
+        };
+        let mut text = ask("get pods,deployments,daemonsets,leases -o wide");
+        text += &format!("--- events\n{}\n", tail(&ask("get events --sort-by=.lastTimestamp"), 60));
+        for pod in self.list("pods", namespace, "").unwrap_or_default() {
+            let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+            let logs = format!("logs {name} --all-containers --ignore-errors --tail=40");
+            if pod["status"]["containerStatuses"][0]["restartCount"].as_u64() > Some(0) {
+                text += &format!("--- {name}, before\n{}\n", ask(&format!("{logs} --previous")));
+            }
+            text += &format!("--- {name}\n{}\n", ask(&logs));
+        }
+        text
+    }
+}
+
+/// Runs a command that must succeed, and gives what it printed.
+pub(crate) fn output(command: &mut Command, input: &str) -> Result<String> {
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+    let line = format!("{} {:?}", program.display(), Vec::from_iter(command.get_args()));
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child.with_context(|| format!("starting {line}"))?;
+    // It may end without reading, and then its own error says more.
+    drop(child.stdin.take().context("no standard input")?.write_all(input.as_bytes()));
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// The last lines of a text.
+pub(crate) fn tail(text: &str, count: usize) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
 fn split(name: &str) -> (&str, &str) {

@@ -1,10 +1,15 @@
-//! Real tokens, processes and a Kubernetes control plane, for tests and the demo.
+//! Real tokens, processes and Kubernetes clusters, for tests and the demo.
 //!
-//! Everything here stays on loopback, and ends with the value that started it.
+//! Everything here stays on loopback or in a network namespace of its own, and ends with the value
+//! that started it.
 
 mod cluster;
+mod control_plane;
 mod dev;
 mod http;
+mod image;
+#[cfg(target_os = "linux")]
+mod node;
 mod process;
 pub mod tools;
 
@@ -12,9 +17,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use cluster::ControlPlane;
+pub use cluster::{Cluster, Forward};
+pub use control_plane::ControlPlane;
 pub use dev::{Dev, DeviceEntry, Manifest};
 pub use http::{Answer, Http};
+pub use image::Image;
+#[cfg(target_os = "linux")]
+pub use node::Node;
 pub use process::{Process, Signal, free_port};
 
 /// Long enough for a loaded machine. Only a test that is about to fail waits this long.

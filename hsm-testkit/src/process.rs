@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 
-use crate::eventually;
+use crate::{cluster::tail, eventually};
 
 /// A process whose output goes to a file. It is killed when dropped.
 pub struct Process {
@@ -72,10 +72,7 @@ impl Process {
     /// Fails, with the end of its log, if it has ended. [`eventually`] then stops waiting.
     pub fn check_running(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
-        let log = self.log();
-        let lines: Vec<_> = log.lines().collect();
-        Err(Ended)
-            .context(format!("{status}:\n{}", lines[lines.len().saturating_sub(15)..].join("\n")))
+        Err(Ended).context(format!("{status}:\n{}", tail(&self.log(), 15)))
     }
 
     /// Sends a signal, unless it has ended.

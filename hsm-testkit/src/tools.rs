@@ -1,6 +1,7 @@
 //! Finding the programs and modules that tests need, and installing those that are missing.
 
 use std::{
+    collections::BTreeSet,
     env,
     path::{Path, PathBuf},
     process::Command,
@@ -8,7 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd"];
+/// The units that a package starts when it is installed. The tests run their own processes.
+const SERVICES: [(&str, &str); 4] = [
+    ("containerd", "containerd.service"),
+    ("pcscd", "pcscd.socket"),
+    ("pcscd", "pcscd.service"),
+    ("prometheus", "prometheus.service"),
+];
 
 /// What a system package brings, and what Debian and Fedora call the package.
 pub struct Package {
@@ -43,6 +50,48 @@ pub const SWTPM: Package = Package { file: "swtpm", apt: "swtpm", dnf: "swtpm" }
 /// The standard `age` tool.
 pub const AGE: Package = Package { file: "age-keygen", apt: "age", dnf: "age" };
 
+/// The daemon of smart card readers, which the agents of USB sticks start.
+pub const PCSCD: Package = Package { file: "pcscd", apt: "pcscd", dnf: "pcsc-lite" };
+
+/// The shell and the tools of test images.
+pub const BUSYBOX: Package = Package { file: "busybox", apt: "busybox-static", dnf: "busybox" };
+
+/// A client for servers that speak TLS.
+pub const CURL: Package = Package { file: "curl", apt: "curl", dnf: "curl" };
+
+/// Checks alert rules. The `prometheus` of conda-forge lacks it.
+pub const PROMTOOL: Package =
+    Package { file: "promtool", apt: "prometheus", dnf: "golang-github-prometheus" };
+
+/// The plugin that gives a pod its network. The others are beside it.
+pub(crate) const CNI_BRIDGE: Package = Package {
+    file: "cni/bridge",
+    apt: "containernetworking-plugins",
+    dnf: "containernetworking-plugins",
+};
+
+/// What a [`Node`](crate::Node) needs from the system.
+pub const NODE: [Package; 7] = [
+    Package { file: "containerd", apt: "containerd", dnf: "containerd" },
+    Package { file: "runc", apt: "runc", dnf: "runc" },
+    Package { file: "iptables", apt: "iptables", dnf: "iptables-nft" },
+    Package { file: "ip", apt: "iproute2", dnf: "iproute" },
+    Package { file: "strip", apt: "binutils", dnf: "binutils" },
+    CNI_BRIDGE,
+    BUSYBOX,
+];
+
+/// What a [`Node`](crate::Node) needs of Kubernetes.
+pub const NODE_PROGRAMS: [&str; 7] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "kubelet",
+    "kubectl",
+];
+
 impl Package {
     /// Where its file is. A test fails on this error, and is never skipped.
     pub fn locate(&self) -> Result<PathBuf> {
@@ -54,6 +103,7 @@ impl Package {
             "/usr/local/lib",
             "/opt/homebrew/lib",
             "/usr/sbin",
+            "/usr/libexec",
         ];
         let found = on_path(self.file).or_else(|| {
             places.iter().map(|it| Path::new(it).join(self.file)).find(|it| it.is_file())
@@ -115,8 +165,15 @@ pub fn install(packages: &[Package]) -> Result<()> {
             bail!("this system has neither apt-get nor dnf")
         }
     };
-    install()
-        .with_context(|| format!("install these packages, as Debian names them: {}", apt.join(" ")))
+    install().with_context(|| {
+        format!("install these packages, as Debian names them: {}", apt.join(" "))
+    })?;
+    for (package, unit) in SERVICES {
+        if apt.contains(&package) && Path::new("/run/systemd/system").exists() {
+            run(as_root("systemctl").args(["disable", "--now", unit]))?;
+        }
+    }
+    Ok(())
 }
 
 fn conda_prefix() -> Result<PathBuf> {
@@ -126,7 +183,31 @@ fn conda_prefix() -> Result<PathBuf> {
     Ok(cache.context("there is no home directory")?.join("hsm-secrets/kube"))
 }
 
-/// etcd, kubectl or a part of Kubernetes: from PATH, or else from where it was installed.
+fn conda_package(program: &str) -> &str {
+    match program {
+        "kubectl" => "kubernetes-client=1.34.3",
+        "kubelet" | "kube-proxy" => "kubernetes-node=1.34.3",
+        "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" => {
+            "kubernetes-server=1.34.3"
+        }
+        "helm" => "kubernetes-helm=4",
+        other => other,
+    }
+}
+
+/// Fails, with the reason, where a [`Node`](crate::Node) can't be started.
+pub fn check_node_host() -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "a kubelet needs Linux");
+    ensure!(rustix::process::geteuid().is_root(), "a kubelet needs root");
+    let probe = Command::new("unshare").args(["--net", "--mount", "--cgroup", "true"]).output();
+    ensure!(
+        probe.is_ok_and(|it| it.status.success()),
+        "a kubelet needs namespaces of its own, and `unshare` can't make them here"
+    );
+    Ok(())
+}
+
+/// etcd, kubectl, helm or a part of Kubernetes: from PATH, or else from where it was installed.
 pub fn kubernetes_program(name: &str) -> Result<PathBuf> {
     let installed =
         || Some(conda_prefix().ok()?.join("bin").join(name)).filter(|file| file.is_file());
@@ -142,27 +223,23 @@ pub fn install_kubernetes(programs: &[&str]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+    let packages = BTreeSet::from_iter(missing.iter().map(|name| conda_package(name)));
+    let packages = Vec::from_iter(packages);
     let install = || {
         let conda = ["micromamba", "mamba", "conda"]
             .into_iter()
             .find_map(on_path)
             .context("micromamba is not on PATH")?;
-        let flags = [
-            "create",
-            "--yes",
-            "--quiet",
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-            "--prefix",
-        ];
-        run(Command::new(conda).args(flags).arg(conda_prefix()?).args(CONDA_PACKAGES))
+        let prefix = conda_prefix()?;
+        let verb = if prefix.join("conda-meta").is_dir() { "install" } else { "create" };
+        let flags = [verb, "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
+        run(Command::new(conda).args(flags).arg("--prefix").arg(prefix).args(&packages))
     };
     install().with_context(|| {
         format!(
             "put {} on PATH, or install micromamba so that {} can come from conda-forge",
             missing.join(", "),
-            CONDA_PACKAGES.join(" ")
+            packages.join(" ")
         )
     })
 }

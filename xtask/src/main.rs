@@ -1,6 +1,7 @@
 //! The project's own commands. Each installs what it needs.
 
 mod demo;
+mod suite;
 mod test;
 
 use std::{
@@ -34,6 +35,12 @@ struct Artifact {
     name: String,
     executable: PathBuf,
     is_test: bool,
+}
+
+impl Artifact {
+    fn package_name(&self) -> String {
+        self.package.file_name().unwrap_or_default().to_string_lossy().into()
+    }
 }
 
 fn main() -> ExitCode {
