@@ -64,7 +64,9 @@ labels:
 {{- $key := last . -}}
 {{- $own := get $root.Values $key | default dict -}}
 {{- $repository := $own.repository | default ($root.Values.image).repository | required "image.repository is empty; name the image that you built (docs/install.md)" -}}
-{{- $tag := $own.tag | default ($root.Values.image).tag | default "" | toString -}}
+{{- $tag := $own.tag | default ($root.Values.image).tag | default "" -}}
+{{- /* YAML reads a tag like 20260101 as a float. */ -}}
+{{- $tag = kindIs "float64" $tag | ternary (int64 $tag) $tag | toString -}}
 {{- $image := printf "%s:%s" $repository ($tag | default $root.Chart.AppVersion) -}}
 
 {{- $go := and (regexMatch `^v?0\.12\.` $tag) (semverCompare "<0.12.0-0" $root.Chart.Version) -}}
