@@ -81,6 +81,9 @@ pub enum Error {
     /// Another owner has taken over the devices.
     #[error("another operator is changing these devices; try again, and run only one")]
     Fenced,
+    /// The request needs the owner of the devices, and this mirror stands by.
+    #[error("no operator replica owns the devices at the moment; try again")]
+    NotOwner,
     /// A member is too full for the write.
     #[error(
         "device {device:?} has {free} objects free, and the write needs {needed}, counting the \

@@ -1,6 +1,6 @@
 //! Looking after the set and its devices.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use hsm_core::{DeviceError, DeviceInfo, HsmClient, Pin, SecretPath, SetId};
@@ -8,8 +8,8 @@ use hsm_mirror::{Mirror, Request};
 use tokio::time::timeout;
 
 use crate::{
-    CopyState, Error, Report, SetChange, Standing, Store,
-    driver::{CHANGE_DEADLINE, QUERY_DEADLINE, bounded},
+    CopyState, DeviceReport, Error, Report, SetChange, Standing, Store,
+    driver::{CHANGE_DEADLINE, Command, Device, QUERY_DEADLINE, bounded},
 };
 
 /// How long an answer that lists each device waits for a slow one.
@@ -29,21 +29,39 @@ impl Store {
         self.look(Mirror::report).await
     }
 
+    /// The set and its devices as last heard, which is at most a second ago. It asks none of them.
+    pub async fn last_report(&self) -> Result<Report, Error> {
+        self.look(Mirror::report).await
+    }
+
+    /// Goes on with these devices, each with its name, in place of those that it has. The members of
+    /// the set stay as they are. Requests in progress get five seconds to end, and later ones wait.
+    pub async fn replace_devices(
+        &self,
+        devices: impl IntoIterator<Item = (String, Arc<dyn HsmClient>)>,
+    ) -> Result<(), Error> {
+        let devices = devices.into_iter().map(|(name, client)| Device { name, client }).collect();
+        let _between_migration_steps = self.migration.lock().await;
+        self.driver.commands.send(Command::Replace(devices)).await.map_err(|_| Error::Timeout)?;
+        self.look(|_| ()).await
+    }
+
     /// For each device of the set that has been heard: the records in which it is behind.
     pub async fn lag(&self) -> Result<PerDevice<usize>, Error> {
-        Ok(self.named(self.look(Mirror::lag).await?))
+        self.look(|mirror| named(mirror, mirror.lag())).await
     }
 
     /// How each member stands with a path. It waits briefly for changes that are on their way.
     pub async fn copies(&self, path: &SecretPath) -> Result<PerDevice<CopyState>, Error> {
         let (landed, now) = (path.clone(), path.clone());
         let landed = self.when(move |mirror| {
-            Some(mirror.copies(&landed)).filter(|all| !all.contains(&Some(CopyState::Pending)))
+            let all = mirror.copies(&landed);
+            (!all.contains(&Some(CopyState::Pending))).then(|| named(mirror, all))
         });
-        Ok(self.named(match timeout(STRAGGLER_WAIT, landed).await {
-            Ok(Some(copies)) => copies,
-            _ => self.look(move |mirror| mirror.copies(&now)).await?,
-        }))
+        match timeout(STRAGGLER_WAIT, landed).await {
+            Ok(Some(copies)) => Ok(copies),
+            _ => self.look(move |mirror| named(mirror, mirror.copies(&now))).await,
+        }
     }
 
     /// Waits until a set is formed or found, and gives its id; `None` if the store has stopped.
@@ -66,12 +84,12 @@ impl Store {
 
     /// What each device says about itself.
     pub async fn device_infos(&self) -> PerDevice<Result<DeviceInfo, DeviceError>> {
-        self.on_each(QUERY_DEADLINE, |_| true, |device| device.info()).await
+        self.on_each(QUERY_DEADLINE, |_| true, |device| async move { device.info().await }).await
     }
 
     /// Has each device read its storage again. What it finds corrupt is then repaired.
     pub async fn scrub(&self) -> PerDevice<Result<(), DeviceError>> {
-        self.on_each(SCRUB_DEADLINE, |_| true, |device| device.scrub()).await
+        self.on_each(SCRUB_DEADLINE, |_| true, |device| async move { device.scrub().await }).await
     }
 
     /// Changes the PIN of each member, and of each spare device in reach.
@@ -85,14 +103,16 @@ impl Store {
     ) -> Result<PerDevice<Result<(), DeviceError>>, Error> {
         let report = self.report().await?;
         let may_be_missing = report.set.is_none() || !report.missing.is_empty();
-        let ours = |at: usize| match report.devices[at].standing {
+        let is_ours = |device: &DeviceReport| match device.standing {
             Standing::Member | Standing::Joining => true,
             // It may be in other hands.
             Standing::Stranger | Standing::Lost => false,
             Standing::Unknown => may_be_missing,
-            _ => report.devices[at].present,
+            _ => device.present,
         };
-        Ok(self.on_each(CHANGE_DEADLINE, ours, |device| device.change_pin(old, new)).await)
+        let ours = |name: &str| report.devices.iter().any(|it| it.name == name && is_ours(it));
+        let change = |device: Arc<dyn HsmClient>| async move { device.change_pin(old, new).await };
+        Ok(self.on_each(CHANGE_DEADLINE, ours, change).await)
     }
 
     /// Whether the store's task still runs. It ends early only through a bug.
@@ -100,16 +120,17 @@ impl Store {
         !self.driver.commands.is_closed()
     }
 
-    pub(crate) async fn on_each<'a, T, Call: Future<Output = Result<T, DeviceError>>>(
-        &'a self,
+    pub(crate) async fn on_each<T, Call: Future<Output = Result<T, DeviceError>>>(
+        &self,
         deadline: Duration,
-        wanted: impl Fn(usize) -> bool,
-        call: impl Fn(&'a dyn HsmClient) -> Call,
+        wanted: impl Fn(&str) -> bool,
+        call: impl Fn(Arc<dyn HsmClient>) -> Call,
     ) -> PerDevice<Result<T, DeviceError>> {
         let mut calls = Vec::new();
-        for (_, device) in self.driver.devices.iter().enumerate().filter(|(at, _)| wanted(*at)) {
-            let call = bounded(deadline, call(&*device.client));
-            calls.push(async { (device.name.clone(), call.await) });
+        for device in self.devices().iter().filter(|device| wanted(&device.name)) {
+            let (name, call) =
+                (device.name.clone(), bounded(deadline, call(device.client.clone())));
+            calls.push(async { (name, call.await) });
         }
         join_all(calls).await
     }
@@ -120,9 +141,9 @@ impl Store {
     ) -> Result<T, Error> {
         self.when(move |mirror| Some(look(mirror))).await.ok_or(Error::Timeout)
     }
+}
 
-    fn named<T>(&self, items: Vec<Option<T>>) -> PerDevice<T> {
-        let named = self.driver.devices.iter().zip(items);
-        named.filter_map(|(device, item)| Some((device.name.clone(), item?))).collect()
-    }
+fn named<T>(mirror: &Mirror, items: Vec<Option<T>>) -> PerDevice<T> {
+    let named = mirror.report().devices.into_iter().zip(items);
+    named.filter_map(|(device, item)| Some((device.name, item?))).collect()
 }

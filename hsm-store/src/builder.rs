@@ -5,12 +5,12 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use hsm_core::{HsmClient, SetId, random_bytes};
-use hsm_mirror::{Mirror, Seed};
+use hsm_core::{HsmClient, SetId};
+use hsm_mirror::Seed;
 
 use crate::{
     Store,
-    driver::{Clock, Device, Driver},
+    driver::{Clock, Device, Driver, Mandate, random_seed},
 };
 
 /// Gathers the devices of a [`Store`].
@@ -18,6 +18,7 @@ use crate::{
 pub struct StoreBuilder {
     devices: Vec<Device>,
     pinned: Option<SetId>,
+    mandate: Mandate,
     pub(crate) seed: Seed,
     pub(crate) clock: Clock,
 }
@@ -25,11 +26,11 @@ pub struct StoreBuilder {
 impl Store {
     /// A builder with no devices.
     pub fn builder() -> StoreBuilder {
-        let owner = u64::from_ne_bytes(random_bytes());
         StoreBuilder {
             devices: Vec::new(),
             pinned: None,
-            seed: Seed::new(owner, SetId::random(), random_bytes::<32>().to_vec().into()),
+            mandate: Box::new(|| true),
+            seed: random_seed(),
             clock: Box::new(|| {
                 let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
                 since.as_millis().try_into().unwrap_or(u64::MAX)
@@ -51,12 +52,18 @@ impl StoreBuilder {
         Self { pinned, ..self }
     }
 
+    /// For one of several replicas: changes the devices only while `is_owner` says so. At other
+    /// times a change, or a read that needs one, gets [`Error::NotOwner`](crate::Error::NotOwner).
+    /// It is asked very often. The data is safe whatever it says.
+    pub fn owner_while(self, is_owner: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { mandate: Box::new(is_owner), ..self }
+    }
+
     /// Starts the store on the current Tokio runtime, and returns once each device has answered or
     /// failed. It writes nothing to devices that agree, and runs until its last clone is dropped.
     pub async fn start(self) -> Store {
-        let names = self.devices.iter().map(|device| device.name.clone());
-        let mirror = Mirror::new(self.seed.pinned(self.pinned), names);
-        let store = Store::new(Driver::spawn(mirror, self.devices.into(), self.clock, self.pinned));
+        let Self { devices, pinned, mandate, seed, clock } = self;
+        let store = Store::new(Driver::spawn(seed, devices.into(), clock, mandate, pinned));
         store.when(|mirror| mirror.has_tried_all().then_some(())).await;
         store
     }

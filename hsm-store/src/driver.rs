@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use hsm_core::{DeviceError, HsmClient, Inventory, Record, RecordKey, SetId};
+use hsm_core::{DeviceError, HsmClient, Inventory, Record, RecordKey, SetId, random_bytes};
 use hsm_mirror::{
-    Action, Call, Change, Error, Event, LinkId, Mirror, Reply, Report, Request, RequestId,
+    Action, Call, Change, Error, Event, LinkId, Mirror, Reply, Report, Request, RequestId, Seed,
 };
 use tokio::{
     sync::{OwnedSemaphorePermit, broadcast, mpsc, oneshot, watch},
@@ -21,6 +21,9 @@ pub(crate) const QUERY_DEADLINE: Duration = Duration::from_secs(3);
 /// A USB token may take many seconds over a large record.
 pub(crate) const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 
+/// How long requests in progress may hold up a change of the devices.
+const LAST_CALL: Duration = Duration::from_secs(5);
+
 const QUEUED_COMMANDS: usize = 1024;
 
 /// A watcher that is further behind gets [`Event::Resync`].
@@ -28,6 +31,9 @@ const QUEUED_EVENTS: usize = 1024;
 
 /// Gives the Unix time in milliseconds.
 pub(crate) type Clock = Box<dyn Fn() -> u64 + Send + Sync>;
+
+/// Says whether the store may change the devices now.
+pub(crate) type Mandate = Box<dyn Fn() -> bool + Send + Sync>;
 
 /// Looks at the mirror after each step, until it returns true.
 pub(crate) type Observer = Box<dyn FnMut(&Mirror) -> bool + Send>;
@@ -40,6 +46,7 @@ pub(crate) struct Device {
 pub(crate) enum Command {
     Submit(Request, Caller),
     Observe(Observer),
+    Replace(Arc<[Device]>),
 }
 
 pub(crate) struct Caller {
@@ -53,7 +60,7 @@ pub(crate) struct Handle {
     pub(crate) commands: mpsc::Sender<Command>,
     pub(crate) events: broadcast::Sender<Event>,
     pub(crate) pinned: watch::Receiver<Option<SetId>>,
-    pub(crate) devices: Arc<[Device]>,
+    pub(crate) devices: watch::Receiver<Arc<[Device]>>,
 }
 
 enum Answer {
@@ -64,8 +71,11 @@ enum Answer {
 
 pub(crate) struct Driver {
     mirror: Mirror,
-    devices: Arc<[Device]>,
+    devices: watch::Sender<Arc<[Device]>>,
+    /// The devices to go on with, and when at the latest. No command is taken meanwhile.
+    next_devices: Option<(Arc<[Device]>, Instant)>,
     clock: Clock,
+    mandate: Mandate,
     calls: JoinSet<(LinkId, Answer)>,
     callers: BTreeMap<RequestId, Caller>,
     observers: Vec<Observer>,
@@ -74,19 +84,32 @@ pub(crate) struct Driver {
     logged: Report,
 }
 
+pub(crate) fn random_seed() -> Seed {
+    let owner = u64::from_ne_bytes(random_bytes());
+    Seed::new(owner, SetId::random(), random_bytes::<32>().to_vec().into())
+}
+
+fn mirror_of(devices: &[Device], seed: Seed) -> Mirror {
+    Mirror::new(seed, devices.iter().map(|device| device.name.clone()))
+}
+
 impl Driver {
     pub(crate) fn spawn(
-        mirror: Mirror,
+        seed: Seed,
         devices: Arc<[Device]>,
         clock: Clock,
+        mandate: Mandate,
         pinned: Option<SetId>,
     ) -> Handle {
+        let mirror = mirror_of(&devices, seed.pinned(pinned));
         let (commands, inbox) = mpsc::channel(QUEUED_COMMANDS);
         let driver = Self {
             logged: mirror.report(),
             mirror,
-            devices: devices.clone(),
+            devices: watch::Sender::new(devices),
+            next_devices: None,
             clock,
+            mandate,
             calls: JoinSet::new(),
             callers: BTreeMap::new(),
             observers: Vec::new(),
@@ -94,6 +117,7 @@ impl Driver {
             pinned: watch::Sender::new(pinned),
         };
         let (events, pinned) = (driver.events.clone(), driver.pinned.subscribe());
+        let devices = driver.devices.subscribe();
         tokio::spawn(driver.run(inbox));
         Handle { commands, events, pinned, devices }
     }
@@ -106,7 +130,7 @@ impl Driver {
                 biased;
                 _ = heartbeat.tick() => self.beat(),
                 Some(Ok(answer)) = self.calls.join_next() => self.hear(answer),
-                command = inbox.recv() => match command {
+                command = inbox.recv(), if self.next_devices.is_none() => match command {
                     Some(command) => self.obey(command),
                     None => return,
                 },
@@ -115,14 +139,43 @@ impl Driver {
             while let Some(Ok(answer)) = self.calls.try_join_next() {
                 self.hear(answer);
             }
-            for command in std::iter::from_fn(|| inbox.try_recv().ok()).take(QUEUED_COMMANDS) {
+            for _ in 0..QUEUED_COMMANDS {
+                let is_open = self.next_devices.is_none();
+                let Some(Ok(command)) = is_open.then(|| inbox.try_recv()) else { break };
                 self.obey(command);
             }
-            while let Some(action) = self.mirror.poll_action() {
-                self.act(action);
+            self.advance();
+            let is_due =
+                |(_, due): &mut (_, Instant)| self.callers.is_empty() || *due <= Instant::now();
+            if let Some((devices, _)) = self.next_devices.take_if(is_due) {
+                self.start_over(devices);
             }
-            self.observers.retain_mut(|observer| !observer(&self.mirror));
         }
+    }
+
+    fn advance(&mut self) {
+        // Asked at each step, since a process that was paused must find out before it sends anything.
+        if (self.mandate)() {
+            self.mirror.stand_for_owner();
+        } else {
+            self.mirror.stand_by();
+        }
+        while let Some(action) = self.mirror.poll_action() {
+            self.act(action);
+        }
+        self.observers.retain_mut(|observer| !observer(&self.mirror));
+    }
+
+    /// To the devices this is a restart of the operator, which the proofs cover.
+    fn start_over(&mut self, devices: Arc<[Device]>) {
+        self.callers.keys().for_each(|id| self.mirror.cancel(*id));
+        self.advance();
+        self.callers.clear();
+        self.calls = JoinSet::new();
+        self.mirror = mirror_of(&devices, random_seed().pinned(*self.pinned.borrow()));
+        self.devices.send_replace(devices);
+        self.act(Action::Announce(Event::Resync));
+        self.advance();
     }
 
     fn beat(&mut self) {
@@ -134,10 +187,13 @@ impl Driver {
             }
         }
         let report = self.mirror.report();
-        let changed = report.devices.iter().zip(&self.logged.devices).filter(|(now, then)| {
-            (now.present, now.standing, &now.error) != (then.present, then.standing, &then.error)
+        let changed = report.devices.iter().filter(|now| {
+            !self.logged.devices.iter().any(|then| {
+                (&now.name, now.present, now.standing, &now.error)
+                    == (&then.name, then.present, then.standing, &then.error)
+            })
         });
-        for (device, _) in changed {
+        for device in changed {
             match &device.error {
                 Some(error) => tracing::warn!(device = device.name, %error, "a device is failing"),
                 None => tracing::info!(device = device.name, "the device {}", device.standing),
@@ -152,6 +208,9 @@ impl Driver {
                 self.callers.insert(self.mirror.submit(request, (self.clock)()), caller);
             }
             Command::Observe(observer) => self.observers.push(observer),
+            Command::Replace(devices) => {
+                self.next_devices = Some((devices, Instant::now() + LAST_CALL));
+            }
         }
     }
 
@@ -166,7 +225,7 @@ impl Driver {
     fn act(&mut self, action: Action) {
         match action {
             Action::Call(link, call) => {
-                let client = self.devices[link].client.clone();
+                let client = self.devices.borrow()[link].client.clone();
                 self.calls.spawn(async move { (link, make_call(&*client, call).await) });
             }
             // A caller that has left, and a store that nobody watches, need no word.

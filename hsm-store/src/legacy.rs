@@ -27,7 +27,11 @@ pub(crate) struct Survey {
 impl Store {
     pub(crate) async fn survey(&self, name: Option<&str>) -> Result<Survey, Error> {
         let answers = self
-            .on_each(QUERY_DEADLINE, |_| true, |device| device.legacy_objects(name.map(Into::into)))
+            .on_each(
+                QUERY_DEADLINE,
+                |_| true,
+                |device| async move { device.legacy_objects(name.map(Into::into)).await },
+            )
             .await;
         let (mut devices, mut answered, mut gap) = (Vec::new(), Vec::new(), None);
         for (at, (device, answer)) in answers.into_iter().enumerate() {

@@ -33,6 +33,7 @@ pub struct MigrationPlan {
 impl Store {
     /// Looks at what a migration from the Go operator's layout would do. It writes nothing.
     pub async fn migration_plan(&self) -> Result<MigrationPlan, Error> {
+        let _same_devices = self.migration.lock().await;
         Ok(self.plan_steps().await?.0)
     }
 
@@ -140,7 +141,8 @@ impl Store {
             }
         }
         // A live copy that has lost to a deletion must not outlive the tombstones.
-        let mut devices: Vec<_> = self.driver.devices.iter().zip(&name.live_on).collect();
+        let all = self.devices();
+        let mut devices: Vec<_> = all.iter().zip(&name.live_on).collect();
         devices.sort_by_key(|(_, is_live)| !**is_live);
         for (device, _) in devices {
             let discarded =

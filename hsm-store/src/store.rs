@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     Condition, Edit, Error, Event, Found, Listing, Staleness, Written,
-    driver::{CHANGE_DEADLINE, Caller, Command, Handle},
+    driver::{CHANGE_DEADLINE, Caller, Command, Device, Handle},
 };
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
@@ -129,6 +129,10 @@ impl Store {
         }))
     }
 
+    pub(crate) fn devices(&self) -> Arc<[Device]> {
+        self.driver.devices.borrow().clone()
+    }
+
     pub(crate) async fn request(&self, request: Request) -> Result<Reply, Error> {
         let (admissions, patience, if_cut_off) = match request {
             Request::Get(..) | Request::List(..) | Request::Probe => {
@@ -177,7 +181,7 @@ pub(crate) fn listing(reply: Reply) -> Listing {
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.driver.devices.iter().map(|device| &device.name).collect();
+        let names: Vec<_> = self.devices().iter().map(|device| device.name.clone()).collect();
         f.debug_struct("Store").field("devices", &names).finish_non_exhaustive()
     }
 }

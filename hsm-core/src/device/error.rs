@@ -41,6 +41,9 @@ pub enum DeviceError {
     /// The device is damaged or was opened for reading, and takes no changes.
     #[error("the device is damaged or was opened for reading, and takes no changes")]
     ReadOnly,
+    /// The device is there, but its PIN is wrong or locked, as the text says.
+    #[error("unavailable: {0}")]
+    LoginRefused(String),
     /// The PIN was not changed, for the reason given.
     #[error("the PIN was not changed: {0}")]
     PinRefused(String),
@@ -49,6 +52,9 @@ pub enum DeviceError {
 impl DeviceError {
     /// Whether a change that failed this way is sure to have changed nothing, now or later.
     pub fn is_refusal(&self) -> bool {
-        !matches!(self, Self::Unavailable(_) | Self::Timeout | Self::Failed(_))
+        !matches!(
+            self,
+            Self::Unavailable(_) | Self::LoginRefused(_) | Self::Timeout | Self::Failed(_)
+        )
     }
 }

@@ -33,7 +33,10 @@ impl Mirror {
         };
         let key = &path.clone().into();
         let (copy, stale) = match self.resolve(arrival, &config, path) {
-            Err(Halt::Fail(error)) if accepts_stale(staleness, &config) => {
+            // The owner can give a better answer than a stale one.
+            Err(Halt::Fail(error))
+                if accepts_stale(staleness, &config) && error != Error::NotOwner =>
+            {
                 (Some(self.newest_secret(arrival, &config, key).ok_or(error)?), true)
             }
             resolved => (resolved?, false),
@@ -61,7 +64,7 @@ impl Mirror {
         while let Some(path) = open.last() {
             let key = &path.clone().into();
             let copy = match self.resolve(arrival, &config, path) {
-                Err(Halt::Fail(_)) if lenient => {
+                Err(Halt::Fail(error)) if lenient && error != Error::NotOwner => {
                     listing.stale = true;
                     self.newest_secret(arrival, &config, key)
                 }

@@ -20,6 +20,7 @@ pub(super) struct Ownership {
     highest: Epoch,
     pub(super) claims: u64,
     cooldown: u32,
+    standing_by: bool,
 }
 
 impl Ownership {
@@ -43,6 +44,22 @@ impl Ownership {
 }
 
 impl Mirror {
+    /// Steps down, and changes nothing until [`Mirror::stand_for_owner`]. What is settled can still
+    /// be read; other requests get [`Error::NotOwner`].
+    pub fn stand_by(&mut self) {
+        if !std::mem::replace(&mut self.ownership.standing_by, true) {
+            self.step_down();
+            self.stirred = true;
+        }
+    }
+
+    /// Takes over whenever something must be written, as a new mirror does.
+    pub fn stand_for_owner(&mut self) {
+        if std::mem::take(&mut self.ownership.standing_by) {
+            (self.repair.rescan, self.stirred) = (true, true);
+        }
+    }
+
     fn claim(&mut self) {
         let promised = self.links.iter().flat_map(|link| &link.view).map(|view| view.promised());
         let highest = promised.fold(self.ownership.highest, Epoch::max);
@@ -56,7 +73,8 @@ impl Mirror {
 
     /// Takes over for a repair, unless a rival was just seen. Says whether a term is running.
     pub(super) fn claim_unasked(&mut self) -> bool {
-        if self.ownership.term.is_none() && self.ownership.cooldown == 0 {
+        let Ownership { term, cooldown, standing_by, .. } = self.ownership;
+        if term.is_none() && cooldown == 0 && !standing_by {
             self.claim();
         }
         self.ownership.term.is_some()
@@ -66,6 +84,7 @@ impl Mirror {
     fn claim_for(&mut self, arrival: &Arrival) -> Result<(), Halt> {
         match self.ownership.term {
             Some(_) => {}
+            None if self.ownership.standing_by => return Err(Error::NotOwner.into()),
             None if self.ownership.claims > arrival.claims => return Err(Error::Fenced.into()),
             None => self.claim(),
         }
@@ -92,12 +111,16 @@ impl Mirror {
     /// Steps down, if the epoch is above that of the term.
     pub(super) fn yield_to(&mut self, rival: Epoch) {
         if self.ownership.epoch().is_some_and(|epoch| rival > epoch) {
-            self.ownership.term = None;
             self.ownership.highest = rival;
             self.ownership.cooldown = COOLDOWN;
-            self.repair.rescan = true;
-            (0..self.links.len()).for_each(|at| self.release(at));
+            self.step_down();
         }
+    }
+
+    fn step_down(&mut self) {
+        self.ownership.term = None;
+        self.repair.rescan = true;
+        (0..self.links.len()).for_each(|at| self.release(at));
     }
 
     /// Stops changing a device until it has promised anew.

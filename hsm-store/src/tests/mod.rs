@@ -4,4 +4,5 @@ mod editing;
 mod members;
 mod mirroring;
 mod rack;
+mod replicas;
 mod simulation;

@@ -223,9 +223,17 @@ impl Rack {
 
     /// A new operator for these devices, each named by its number. Its clock is off by a little.
     pub(super) async fn store(&self, devices: impl IntoIterator<Item = usize>) -> Store {
+        self.builder(devices).start().await
+    }
+
+    pub(super) fn device(&self, at: usize) -> (String, Arc<dyn HsmClient>) {
+        (at.to_string(), Arc::new(Wire { rack: self.clone(), at }))
+    }
+
+    pub(super) fn builder(&self, devices: impl IntoIterator<Item = usize>) -> crate::StoreBuilder {
         let mut builder = Store::builder();
-        for at in devices {
-            builder = builder.device(at.to_string(), Arc::new(Wire { rack: self.clone(), at }));
+        for (name, client) in devices.into_iter().map(|at| self.device(at)) {
+            builder = builder.device(name, client);
         }
         {
             let (rack, mut shelf) = (self.clone(), self.shelf());
@@ -237,7 +245,7 @@ impl Rack {
                 (DAY + skew + shelf.leap + shelf.began.elapsed()).as_millis() as u64
             });
         }
-        builder.start().await
+        builder
     }
 }
 
