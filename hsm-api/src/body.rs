@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use axum::{
     extract::{FromRequest, Request},
     http::{
-        StatusCode,
+        HeaderMap, StatusCode,
         header::{CONTENT_LENGTH, EXPECT},
     },
 };
@@ -38,42 +38,47 @@ pub(crate) fn malformed(cause: impl ToString) -> Failure {
     Failure::bad_request("parse_error", cause)
 }
 
+pub(crate) async fn read_limited(
+    headers: &HeaderMap,
+    body: axum::body::Body,
+) -> Result<Zeroizing<Vec<u8>>, Failure> {
+    let length = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    let mut fits = length.is_none_or(|length: usize| length <= LIMIT);
+    let unsent = !fits && headers.contains_key(EXPECT);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Zeroizing::new(Vec::with_capacity(length.filter(|_| fits).unwrap_or(0)));
+    let read = async {
+        while fits && let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|_| malformed("the body was cut short; send it again"))?;
+            fits = bytes.len() + chunk.len() <= LIMIT;
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok::<(), Failure>(())
+    };
+    timeout(PATIENCE, read).await.map_err(|_| {
+        Failure::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "too_slow",
+            "the body took over 30 seconds to arrive",
+        )
+    })??;
+    if !fits {
+        if !unsent {
+            drop(timeout(LINGER, async { while let Some(Ok(_)) = chunks.next().await {} }).await);
+        }
+        let message =
+            format!("the request is past the limit of 2 MiB ({LIMIT} bytes); split the secret");
+        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
+    }
+    Ok(bytes)
+}
+
 impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
-        let length =
-            request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
-        let mut fits = length.is_none_or(|length: usize| length <= LIMIT);
-        let unsent = !fits && request.headers().contains_key(EXPECT);
-        let mut chunks = request.into_body().into_data_stream();
-        let mut bytes = Zeroizing::new(Vec::with_capacity(length.filter(|_| fits).unwrap_or(0)));
-        let read = async {
-            while fits && let Some(chunk) = chunks.next().await {
-                let chunk =
-                    chunk.map_err(|_| malformed("the body was cut short; send it again"))?;
-                fits = bytes.len() + chunk.len() <= LIMIT;
-                bytes.extend_from_slice(&chunk);
-            }
-            Ok::<(), Failure>(())
-        };
-        timeout(PATIENCE, read).await.map_err(|_| {
-            Failure::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "too_slow",
-                "the body took over 30 seconds to arrive",
-            )
-        })??;
-        if !fits {
-            if !unsent {
-                drop(
-                    timeout(LINGER, async { while let Some(Ok(_)) = chunks.next().await {} }).await,
-                );
-            }
-            let message =
-                format!("the request is past the limit of 2 MiB ({LIMIT} bytes); split the secret");
-            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message));
-        }
+        let (parts, body) = request.into_parts();
+        let bytes = read_limited(&parts.headers, body).await?;
         let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
         let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
         let text = text.filter(|text| !text.contains('\0'));

@@ -78,8 +78,9 @@ impl IntoResponse for Failure {
         }
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some((WWW_AUTHENTICATE, "Bearer"));
+        let redirection = (self.code == "not_owner").then_some((crate::forward::NOT_OWNER, "1"));
         let response = respond(self.status, &json!({ "success": false, "error": error }));
-        (AppendHeaders(challenge), response).into_response()
+        (AppendHeaders(challenge), AppendHeaders(redirection), response).into_response()
     }
 }
 
@@ -133,6 +134,7 @@ impl From<Error> for Failure {
             | Error::SameDevice(_) => (unavailable, "no_set"),
             Error::Unreadable(_) | Error::Unlistable => (unavailable, "unreadable"),
             Error::OutcomeUnknown => (unavailable, "outcome_unknown"),
+            Error::NotOwner => (unavailable, "not_owner"),
             _ => (unavailable, "unavailable"),
         };
         Self::new(status, code, error)

@@ -13,6 +13,7 @@ mod auth;
 mod body;
 mod envelope;
 mod extract;
+mod forward;
 mod routes;
 mod server;
 mod session;
@@ -26,7 +27,11 @@ use hsm_store::Store;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub use crate::{auth::AUDIT, server::serve};
+pub use crate::{
+    auth::AUDIT,
+    forward::{Owner, Replicas},
+    server::{PlainHttp, serve, serve_mixed},
+};
 use crate::{auth::BearerToken, session::Sessions, throttle::Throttle};
 
 /// The API of one store. Until it is given a token or a gate, it lets nobody in.
@@ -37,6 +42,7 @@ pub struct Api {
     gate: Option<(Arc<dyn Gate>, Sessions)>,
     throttle: Throttle,
     pins: Option<Mutex<Arc<dyn PinRecord>>>,
+    replicas: Option<Replicas>,
     stop: CancellationToken,
 }
 
@@ -68,6 +74,7 @@ impl Api {
             gate: None,
             throttle: Throttle::new(),
             pins: None,
+            replicas: None,
             stop: CancellationToken::new(),
         }
     }
@@ -86,6 +93,11 @@ impl Api {
     /// Allows changing the PIN, which is recorded here before any device is told.
     pub fn pin_record(self, record: Arc<dyn PinRecord>) -> Self {
         Self { pins: Some(Mutex::new(record)), ..self }
+    }
+
+    /// Makes this one of several replicas: what only the owner can do is sent on to it.
+    pub fn replicas(self, replicas: Replicas) -> Self {
+        Self { replicas: Some(replicas), ..self }
     }
 
     /// Ends open watches when this is cancelled, so that a server can drain.

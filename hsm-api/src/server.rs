@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{Extension, Router, extract::ConnectInfo};
+use axum::{Extension, Router, extract::ConnectInfo, http::StatusCode};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -19,12 +19,29 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::Layer;
 
+use crate::envelope::Failure;
+
 /// For a TLS handshake, for a request's headers, and between requests.
 const PATIENCE: Duration = Duration::from_secs(10);
 const HEADER_BYTES: usize = 64 << 10;
 
 /// Below the usual limit of 1,024 open files, so that the agents can still be reached.
 const CONNECTIONS: usize = 768;
+
+/// The first byte of a TLS connection, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// Who may speak plain HTTP to a port that also speaks TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PlainHttp {
+    /// Nobody.
+    Refused,
+    /// Peers on loopback, such as a port-forward into the pod.
+    FromLoopback,
+    /// Anyone.
+    Allowed,
+}
 
 /// Serves routes, over TLS if it is given, until `stop` is cancelled and open requests have ended.
 pub async fn serve(
@@ -33,6 +50,21 @@ pub async fn serve(
     tls: Option<ServerConfig>,
     stop: CancellationToken,
 ) {
+    let plain = if tls.is_some() { PlainHttp::Refused } else { PlainHttp::Allowed };
+    serve_mixed(listener, routes, tls, plain, stop).await;
+}
+
+/// As [`serve`], but with TLS and plain HTTP on one port.
+pub async fn serve_mixed(
+    listener: TcpListener,
+    routes: Router,
+    tls: Option<ServerConfig>,
+    plain: PlainHttp,
+    stop: CancellationToken,
+) {
+    let refusal = Router::new().fallback(async || {
+        Failure::new(StatusCode::BAD_REQUEST, "tls_required", "this port speaks TLS; use https://")
+    });
     let tls = tls.map(|config| TlsAcceptor::from(Arc::new(config)));
     let mut connections = JoinSet::new();
     loop {
@@ -46,10 +78,18 @@ pub async fn serve(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let may_be_plain = plain == PlainHttp::Allowed
+            || plain == PlainHttp::FromLoopback && peer.ip().to_canonical().is_loopback();
+        let plain_routes = if may_be_plain { routes.clone() } else { refusal.clone() };
         let (routes, tls, stop) = (routes.clone(), tls.clone(), stop.clone());
         connections.spawn(async move {
             socket.set_nodelay(true).ok()?;
-            match tls {
+            let mut first = [0];
+            stop.run_until_cancelled(timeout(PATIENCE, socket.peek(&mut first)))
+                .await?
+                .ok()?
+                .ok()?;
+            match tls.filter(|_| first == [TLS_HANDSHAKE]) {
                 Some(tls) => {
                     converse(
                         timeout(PATIENCE, tls.accept(socket)).await.ok()?.ok()?,
@@ -59,7 +99,7 @@ pub async fn serve(
                     )
                     .await
                 }
-                None => converse(socket, peer, routes, stop).await,
+                None => converse(socket, peer, plain_routes, stop).await,
             }
         });
     }

@@ -31,6 +31,7 @@ use crate::{
     auth::authenticate,
     envelope::{Answer, Failure},
     extract::Named,
+    forward,
 };
 
 pub(crate) type Shared = Arc<Api>;
@@ -53,8 +54,13 @@ pub(crate) fn router(api: Shared) -> Router {
         match route.need {
             Need::Nothing => open = open.route(&path, route.handler),
             need => {
-                guarded = guarded
-                    .route(&path, route.handler.route_layer(from_fn_with_state(need, authorize)))
+                guarded = guarded.route(
+                    &path,
+                    route
+                        .handler
+                        .route_layer(from_fn_with_state(api.clone(), forward::route))
+                        .route_layer(from_fn_with_state(need, authorize)),
+                )
             }
         }
     }
