@@ -11,14 +11,26 @@ use kube::{
     runtime::wait::{await_condition, conditions::is_crd_established},
 };
 
-use crate::{Error, FIELD_MANAGER, HSMAccessPolicy, HSMSecret, describe};
+use crate::{
+    Error, FIELD_MANAGER, HSMAccessPolicy, HSMCluster, HSMDevice, HSMPool, HSMSecret, describe,
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The definition of each resource that the controllers need.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crd = HSMSecret::crd();
-    // A manifest may leave out `spec`. It then gets an empty one, which the defaults fill.
+    let lenient = with_optional_spec;
+    vec![
+        lenient(HSMSecret::crd()),
+        HSMAccessPolicy::crd(),
+        lenient(HSMDevice::crd()),
+        lenient(HSMPool::crd()),
+        lenient(HSMCluster::crd()),
+    ]
+}
+
+/// A manifest may leave out `spec`. It then gets an empty one, which the defaults fill.
+fn with_optional_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     let schemas = crd
         .spec
         .versions
@@ -30,7 +42,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             spec.default = Some(JSON(serde_json::json!({})));
         }
     }
-    vec![crd, HSMAccessPolicy::crd()]
+    crd
 }
 
 /// Applies the [`crds`], and waits until they are served. Unchanged ones are not written.

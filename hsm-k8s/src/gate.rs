@@ -17,7 +17,9 @@ use k8s_openapi::{
     ByteString,
     api::{
         authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
-        authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+        authorization::v1::{
+            NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+        },
         core::v1::Secret,
     },
 };
@@ -63,16 +65,33 @@ impl ClusterGate {
         self.decisions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn ask(&self, credential: &str) -> kube::Result<Option<Caller>> {
+    /// Whether a Kubernetes token may `get` this non-resource URL, such as `/metrics`.
+    pub async fn may_get(&self, credential: &str, path: &str) -> Result<bool, GateError> {
+        let ask = async {
+            let Some(user) = self.identify(credential).await? else { return Ok(false) };
+            let url = NonResourceAttributes { path: Some(path.into()), verb: Some("get".into()) };
+            self.review(
+                &user,
+                SubjectAccessReviewSpec {
+                    non_resource_attributes: Some(url),
+                    ..Default::default()
+                },
+            )
+            .await
+        };
+        in_time(ask).await
+    }
+
+    async fn identify(&self, credential: &str) -> kube::Result<Option<UserInfo>> {
         let spec = TokenReviewSpec { token: Some(credential.into()), audiences: None };
         let review = TokenReview { spec, ..TokenReview::default() };
         let status =
             Api::all(self.client.clone()).create(&Default::default(), &review).await?.status;
-        let Some(user) = status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user)
-        else {
-            return Ok(None);
-        };
+        Ok(status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user))
+    }
 
+    async fn ask(&self, credential: &str) -> kube::Result<Option<Caller>> {
+        let Some(user) = self.identify(credential).await? else { return Ok(None) };
         let (policies, all) =
             (Api::<HSMAccessPolicy>::all(self.client.clone()), Default::default());
         let reviews =
@@ -92,17 +111,15 @@ impl ClusterGate {
     async fn allows(&self, user: &UserInfo, verb: &str, resource: &str) -> kube::Result<bool> {
         let (group, verb, resource) =
             (Some("hsm.j5t.io".into()), Some(verb.into()), Some(resource.into()));
-        let UserInfo { username: user, groups, uid, extra } = user.clone();
         let resource_attributes =
             Some(ResourceAttributes { group, verb, resource, ..Default::default() });
-        let spec = SubjectAccessReviewSpec {
-            user,
-            groups,
-            uid,
-            extra,
-            resource_attributes,
-            ..Default::default()
-        };
+        self.review(user, SubjectAccessReviewSpec { resource_attributes, ..Default::default() })
+            .await
+    }
+
+    async fn review(&self, user: &UserInfo, action: SubjectAccessReviewSpec) -> kube::Result<bool> {
+        let UserInfo { username: user, groups, uid, extra } = user.clone();
+        let spec = SubjectAccessReviewSpec { user, groups, uid, extra, ..action };
         let review = SubjectAccessReview { spec, ..Default::default() };
         Ok(Api::all(self.client.clone())
             .create(&Default::default(), &review)
@@ -110,6 +127,12 @@ impl ClusterGate {
             .status
             .is_some_and(|it| it.allowed))
     }
+}
+
+async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, GateError> {
+    let answer = tokio::time::timeout(PATIENCE, call).await;
+    let answer = answer.map_err(|_| GateError("Kubernetes does not answer in time".into()))?;
+    answer.map_err(|error| GateError(describe(&error)))
 }
 
 #[async_trait]
@@ -122,10 +145,7 @@ impl Gate for ClusterGate {
         {
             return Ok(Some(caller.clone()));
         }
-        let answer = tokio::time::timeout(PATIENCE, self.ask(credential)).await;
-        let answer = answer.map_err(|_| GateError("Kubernetes does not answer in time".into()))?;
-        let Some(caller) = answer.map_err(|error| GateError(describe(&error)))?.map(Arc::new)
-        else {
+        let Some(caller) = in_time(self.ask(credential)).await?.map(Arc::new) else {
             return Ok(None);
         };
         let mut decisions = self.decisions();

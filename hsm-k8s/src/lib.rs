@@ -4,19 +4,33 @@
 //! store's watch, and never polls. The resource comes from the Go project hsm-secrets-operator,
 //! whose manifests it accepts unchanged. [`ClusterGate`] decides who may use the API.
 //!
+//! [`Installer`] runs the agents that each [`HSMDevice`] asks for, and keeps the certificates and
+//! the webhook of the [`HSMCluster`]. [`Election`] chooses the replica that does all this.
+//!
 //! A program that uses this crate must choose a Kubernetes version, by a feature of `k8s-openapi`.
 
+mod admission;
+mod cache;
 mod crds;
+mod events;
 mod gate;
-mod policy;
-mod resource;
+mod installer;
+mod lease;
+mod names;
+mod refusal;
+mod resources;
+mod state;
+mod status;
 mod sync;
 
+pub use admission::{ADMISSION_PATH, review_admission};
 pub use crds::{crds, install_crds};
 pub use gate::{ClusterGate, session_key};
-pub use policy::{HSMAccessPolicy, HSMAccessPolicySpec, PolicyVerb, Subject, SubjectKind};
-pub use resource::{HSMSecret, HSMSecretSpec, HSMSecretStatus, ParentRef};
-pub use sync::{SecretSync, SyncOptions};
+pub use installer::{Agents, Identities, InstallOptions, Installer, NodeReports, SERVER_NAME};
+pub use lease::{Election, Holder};
+pub use resources::*;
+pub use state::ClusterState;
+pub use sync::{SecretSync, SyncCounts, SyncOptions};
 
 /// The name that `parentRef` gives the operator after the usual Helm release.
 pub const DEFAULT_OPERATOR_NAME: &str = "hsm-secrets-operator-controller-manager";
@@ -37,6 +51,9 @@ pub enum Error {
     /// The Secret with the key of the API's tokens can't be used, for the reason given.
     #[error("the Secret {0} can't be used: {1}")]
     SessionKey(String, String),
+    /// Something that the operator keeps in the cluster can't be used, for the reason given.
+    #[error("{0} can't be used: {1}")]
+    State(&'static str, String),
     /// The cluster lacks our resources.
     #[error("the CRDs are not installed; run `hsm-operator crds | kubectl apply -f -`")]
     NoCrds,

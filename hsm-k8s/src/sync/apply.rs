@@ -18,35 +18,18 @@ use serde_json::{Value, json};
 use super::{
     Context, desired,
     plan::{Plan, Write, check_spec, is_owned_by, plan},
-    status::{Finding, SyncStatus},
+    status::{Finding, SyncStatus, notice},
 };
-use crate::{FIELD_MANAGER, HSMSecret};
+use crate::{
+    FIELD_MANAGER, HSMSecret,
+    refusal::Refusal,
+    status::{is_overtaken, merging, unless_overtaken, write_status},
+};
 
 /// The Go operator's finalizer, which nobody else would remove.
 const GO_FINALIZER: &str = "hsmsecret.hsm.j5t.io/finalizer";
 
 const LONGEST_RETRY_SECONDS: u64 = 30;
-
-/// A call to Kubernetes has failed. Its own words are dropped, as they may quote a value.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Refusal(String);
-
-impl From<kube::Error> for Refusal {
-    fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else {
-            return Self("the API server does not answer".into());
-        };
-        let causes = status.details.iter().flat_map(|details| &details.causes);
-        let causes: String =
-            causes.map(|cause| format!(", {} at {}", cause.reason, cause.field)).collect();
-        Self(format!("{} {}{causes}", status.code, status.reason))
-    }
-}
-
-fn is_overtaken(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 409 || status.code == 404)
-}
 
 fn retry(resource: &HSMSecret) -> Action {
     let seconds = u64::try_from(resource.spec.sync_interval).ok().filter(|seconds| *seconds > 0);
@@ -89,7 +72,7 @@ pub(super) async fn reconcile(
     let cached =
         context.secrets.get(&ObjectRef::new(&desired::secret_name(&resource)).within(&namespace));
     let (finding, secret) = match check_spec(&resource) {
-        Err(finding) => (finding, cached),
+        Err(cause) => (Finding::new(SyncStatus::Error, cause), cached),
         Ok(path) if !context.may_sync(&namespace, &path) => {
             let message = format!(
                 "no HSMAccessPolicy lets the namespace {namespace} sync {path}; add it to the syncNamespaces of one"
@@ -117,24 +100,12 @@ pub(super) async fn reconcile(
     let secret = secret.filter(|secret| is_owned_by(secret, &resource));
     let status = finding.into_status(&resource, secret.as_deref(), jiff::Timestamp::now());
     if resource.status.as_ref() != Some(&status) {
-        let patch = json!({ "metadata": { "resourceVersion": resource.resource_version() }, "status": status });
-        unless_overtaken(
-            resources.patch_status(&resource.name_any(), &merging(), &Patch::Merge(patch)).await,
-        )?;
+        let notice = notice(resource.status.as_ref(), &status);
+        if let Some(notice) = write_status(&resources, &*resource, &status).await?.and(notice) {
+            notice.publish(&context.client, &*resource).await;
+        }
     }
     Ok(next)
-}
-
-/// A resource that has changed or gone since it was cached brings an event of its own.
-fn unless_overtaken(result: kube::Result<HSMSecret>) -> Result<(), Refusal> {
-    match result {
-        Err(error) if !is_overtaken(&error) => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn merging() -> PatchParams {
-    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
 /// Plans from the cache. Each write names the version that it was planned for, so a cache that is

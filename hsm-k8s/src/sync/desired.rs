@@ -6,7 +6,7 @@ use hsm_core::Versioned;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 
-use crate::HSMSecret;
+use crate::{HSMSecret, names::is_label_text};
 
 pub(super) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
 const PATH_LABEL: &str = "hsm-path";
@@ -22,31 +22,6 @@ pub(super) fn secret_name(resource: &HSMSecret) -> String {
 
 pub(super) fn secret_type(resource: &HSMSecret) -> &str {
     Some(resource.spec.secret_type.as_str()).filter(|name| !name.is_empty()).unwrap_or("Opaque")
-}
-
-fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "-_.".contains(c)
-}
-
-fn is_label_text(text: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.chars().all(is_plain)
-        && text.starts_with(alphanumeric)
-        && text.ends_with(alphanumeric)
-}
-
-pub(super) fn is_secret_key(key: &str) -> bool {
-    key.chars().all(is_plain) && key != "." && !key.starts_with("..")
-}
-
-/// The name goes into a URL, so it is checked here and not left to the API server.
-pub(super) fn is_object_name(name: &str) -> bool {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_part = |part: &str| {
-        part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
 }
 
 pub(super) fn build(resource: &HSMSecret, stored: &Versioned) -> Secret {

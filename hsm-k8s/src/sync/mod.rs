@@ -1,7 +1,6 @@
 //! The controller that delivers secrets.
 
 mod apply;
-mod cache;
 mod desired;
 mod fields;
 mod plan;
@@ -29,8 +28,12 @@ use kube::{
     },
 };
 
-use self::cache::{cache, check_list};
-use crate::{DEFAULT_OPERATOR_NAME, Error, HSMAccessPolicy, HSMSecret};
+pub(crate) use self::plan::check_spec;
+use self::status::SyncStatus;
+use crate::{
+    DEFAULT_OPERATOR_NAME, Error, HSMAccessPolicy, HSMSecret,
+    cache::{cache, check_list},
+};
 
 const RECONCILES_AT_ONCE: u16 = 16;
 
@@ -58,6 +61,37 @@ pub struct SecretSync {
     context: Arc<Context>,
     /// From the cluster.
     causes: BoxStream<'static, Cause>,
+    counts: SyncCounts,
+}
+
+/// Counts the resources of a [`SecretSync`], for metrics.
+#[derive(Clone, Default)]
+pub struct SyncCounts(Arc<Mutex<Option<reflector::Store<HSMSecret>>>>);
+
+struct Counting(SyncCounts);
+
+impl Drop for Counting {
+    fn drop(&mut self) {
+        *self.0.slot() = None;
+    }
+}
+
+impl SyncCounts {
+    /// How many have each `syncStatus`. It is empty while nothing syncs.
+    pub fn get(&self) -> Vec<(&'static str, usize)> {
+        let Some(resources) = self.slot().as_ref().map(reflector::Store::state) else {
+            return Vec::new();
+        };
+        let statuses =
+            || resources.iter().filter_map(|it| it.status.as_ref()?.sync_status.as_deref());
+        SyncStatus::ALL
+            .map(|it| (it.name(), statuses().filter(|name| *name == it.name()).count()))
+            .into()
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Option<reflector::Store<HSMSecret>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 struct Context {
@@ -111,30 +145,40 @@ impl SecretSync {
     /// Checks that the cluster can be read, and loads the Secrets that are ours. Writes nothing.
     pub async fn start(client: Client, store: Store, options: SyncOptions) -> Result<Self, Error> {
         let ours = format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1);
-        check_list("HSMSecrets", &options.api::<HSMSecret>(&client)).await?;
-        let (secrets, events) = cache("Secrets", options.api::<Secret>(&client), &ours).await?;
+        let all = watcher::Config::default;
+        check_list("HSMSecrets", &options.api::<HSMSecret>(&client), &all()).await?;
+        let (secrets, events) =
+            cache("Secrets", options.api::<Secret>(&client), all().labels(&ours)).await?;
         let (mut causes, mut policies) = (events.map(Cause::of_secret).boxed(), None);
         let at_home =
             options.namespace.is_some() && options.namespace == options.operator_namespace;
         if !options.ignore_policies && !at_home {
-            let (cached, events) = cache("HSMAccessPolicies", Api::all(client.clone()), "").await?;
+            let (cached, events) =
+                cache("HSMAccessPolicies", Api::all(client.clone()), all()).await?;
             (causes, policies) =
                 (stream::select(causes, events.map(|_| Cause::Anything)).boxed(), Some(cached));
         }
         let (readers, started, has_read) = (Mutex::default(), Instant::now(), false.into());
         let context =
             Context { client, store, options, secrets, policies, readers, started, has_read };
-        Ok(Self { context: context.into(), causes })
+        Ok(Self { context: context.into(), causes, counts: SyncCounts::default() })
+    }
+
+    /// Has these counts follow it while it runs.
+    pub fn counted_in(self, counts: SyncCounts) -> Self {
+        Self { counts, ..self }
     }
 
     /// Syncs until `stop` is ready and the work in progress has ended.
     pub async fn run(self, stop: impl Future<Output = ()> + Send + Sync + 'static) {
-        let Self { context, causes } = self;
+        let Self { context, causes, counts } = self;
         let namespace = context.options.namespace.as_deref().unwrap_or("(all)");
         tracing::info!(namespace, operator = context.options.operator_name, "syncing HSMSecrets");
         let controller =
             Controller::new(context.options.api(&context.client), watcher::Config::default());
         let (resources, index) = (controller.store(), context.clone());
+        *counts.slot() = Some(resources.clone());
+        let _until_dropped = Counting(counts);
         let causes = stream::select(causes, context.store.watch("").map(Cause::of_store));
         controller
             .reconcile_on(

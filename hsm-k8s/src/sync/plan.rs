@@ -4,14 +4,16 @@ use hsm_core::{Revision, SecretPath, SetConfig, Versioned};
 use hsm_store::Found;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use ring::digest::{SHA256, digest};
 
 use super::{
     desired::{self, REVISION},
     fields::{self, Section},
     status::{Finding, SyncStatus},
 };
-use crate::HSMSecret;
+use crate::{
+    HSMSecret,
+    names::{is_object_name, is_secret_key, short_hash},
+};
 
 const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
 
@@ -45,22 +47,19 @@ pub(super) fn is_owned_by(secret: &Secret, resource: &HSMSecret) -> bool {
 }
 
 /// Why the resource can't be served, whatever the store holds.
-pub(super) fn check_spec(resource: &HSMSecret) -> Result<SecretPath, Finding> {
-    let error = |message: String| Finding::new(SyncStatus::Error, message);
-    if !desired::is_object_name(&desired::secret_name(resource)) {
-        return Err(error(
-            "secretName is not a valid name; use lower-case letters, digits, '-' and '.'".into(),
-        ));
+pub(crate) fn check_spec(resource: &HSMSecret) -> Result<SecretPath, String> {
+    if !is_object_name(&desired::secret_name(resource)) {
+        return Err(
+            "secretName is not a valid name; use lower-case letters, digits, '-' and '.'".into()
+        );
     }
     if desired::secret_type(resource) == SERVICE_ACCOUNT_TOKEN {
-        return Err(error(
-            "a service account's token is never written; choose another secretType".into(),
-        ));
+        return Err("a service account's token is never written; choose another secretType".into());
     }
     resource
         .name_any()
         .parse()
-        .map_err(|invalid| error(format!("the resource's name is no path: {invalid}")))
+        .map_err(|invalid| format!("the resource's name is no path: {invalid}"))
 }
 
 pub(super) fn plan(
@@ -109,7 +108,7 @@ fn plan_stored(
     stale: bool,
     existing: Option<&Secret>,
 ) -> Plan {
-    if let Some((key, _)) = stored.secret.iter().find(|(key, _)| !desired::is_secret_key(key)) {
+    if let Some((key, _)) = stored.secret.iter().find(|(key, _)| !is_secret_key(key)) {
         let message = format!(
             "a Secret can't have the key {key:?}; rename it, with only letters, digits, '-', '_' and '.'"
         );
@@ -203,7 +202,7 @@ fn is_held(
 fn sync_request(resource: &HSMSecret) -> Option<String> {
     (!resource.spec.auto_sync).then(|| {
         let edits = serde_json::json!([resource.metadata.generation, resource.annotations()]);
-        hex::encode(&digest(&SHA256, edits.to_string().as_bytes()).as_ref()[..8])
+        short_hash(&edits.to_string())
     })
 }
 

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{ObjectReference, Secret},
-    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::ResourceExt;
 
-use crate::{HSMSecret, HSMSecretStatus};
+use crate::{HSMSecret, HSMSecretStatus, events::Notice, status::Verdict};
 
 const READY: &str = "Ready";
 
@@ -31,6 +31,29 @@ pub(super) struct Finding {
     pub(super) delivered: Option<(Option<String>, Option<String>)>,
 }
 
+impl SyncStatus {
+    pub(super) const ALL: [Self; 4] = [Self::InSync, Self::OutOfSync, Self::Pending, Self::Error];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::InSync => "InSync",
+            Self::OutOfSync => "OutOfSync",
+            Self::Pending => "Pending",
+            Self::Error => "Error",
+        }
+    }
+}
+
+/// One event for each new trouble, and one for its end.
+pub(super) fn notice(before: Option<&HSMSecretStatus>, now: &HSMSecretStatus) -> Option<Notice> {
+    let earlier = before.and_then(|status| status.last_error.as_ref());
+    match &now.last_error {
+        Some(error) if Some(error) != earlier => Some(Notice::warning("SyncFailed", error)),
+        None if earlier.is_some() => Some(Notice::normal("Synced", "the Secret is in step again")),
+        _ => None,
+    }
+}
+
 impl Finding {
     pub(super) fn new(status: SyncStatus, message: impl Into<String>) -> Self {
         Self { status, message: message.into(), hsm_checksum: None, delivered: None }
@@ -46,8 +69,8 @@ impl Finding {
         let before = resource.status.clone().unwrap_or_default();
         let mut status = before.clone();
         let in_sync = self.status == SyncStatus::InSync;
-        let name = format!("{:?}", self.status);
-        status.sync_status = Some(name.clone());
+        let name = self.status.name();
+        status.sync_status = Some(name.into());
         status.last_error = (!in_sync).then(|| self.message.clone());
         status.hsm_checksum = self.hsm_checksum.unwrap_or(status.hsm_checksum);
         status.secret_ref = secret.map(reference);
@@ -64,21 +87,8 @@ impl Finding {
             status.last_sync_time = Some(Time(now));
         }
 
-        let truth = if in_sync { "True" } else { "False" };
-        let earlier = status.conditions.iter().position(|condition| condition.type_ == READY);
-        let unchanged = earlier.map(|at| &status.conditions[at]).filter(|it| it.status == truth);
-        let ready = Condition {
-            type_: READY.into(),
-            status: truth.into(),
-            reason: name,
-            message: self.message,
-            observed_generation: resource.metadata.generation,
-            last_transition_time: unchanged.map_or(Time(now), |it| it.last_transition_time.clone()),
-        };
-        match earlier {
-            Some(at) => status.conditions[at] = ready,
-            None => status.conditions.push(ready),
-        }
+        let ready = Verdict { holds: in_sync, reason: name, message: self.message };
+        ready.record(&mut status.conditions, READY, resource, now);
         status
     }
 }

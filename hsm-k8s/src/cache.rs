@@ -12,31 +12,41 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, describe};
 
+/// Selects one object. RBAC can allow such a watch by the name.
+pub(crate) fn named(name: &str) -> watcher::Config {
+    watcher::Config::default().fields(&format!("metadata.name={name}"))
+}
+
 /// A watch would only retry for ever, so what can't work is found out first.
-pub(super) async fn check_list<K>(kind: &'static str, api: &Api<K>) -> Result<(), Error>
+pub(crate) async fn check_list<K>(
+    kind: &'static str,
+    api: &Api<K>,
+    which: &watcher::Config,
+) -> Result<(), Error>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    match api.list_metadata(&ListParams::default().limit(1)).await {
+    let one = ListParams { field_selector: which.field_selector.clone(), ..ListParams::default() }
+        .limit(1);
+    match api.list_metadata(&one).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NoCrds),
         Err(error) => Err(Error::List(kind, describe(&error))),
     }
 }
 
-/// The objects with these labels, once all are loaded. They stay current while the events are read.
-pub(super) async fn cache<K>(
+/// These objects, once all are loaded. They stay current while the events are read.
+pub(crate) async fn cache<K>(
     kind: &'static str,
     api: Api<K>,
-    labels: &str,
+    which: watcher::Config,
 ) -> Result<(reflector::Store<K>, BoxStream<'static, watcher::Event<K>>), Error>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
-    check_list(kind, &api).await?;
+    check_list(kind, &api, &which).await?;
     let (objects, writer) = reflector::store();
-    let events =
-        watcher(api, watcher::Config::default().labels(labels)).default_backoff().reflect(writer);
+    let events = watcher(api, which).default_backoff().reflect(writer);
     let mut events = events
         .filter_map(move |event| {
             std::future::ready(

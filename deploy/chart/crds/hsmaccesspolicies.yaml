@@ -1,0 +1,92 @@
+# Generated from the types of hsm-k8s.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hsmaccesspolicies.hsm.j5t.io
+spec:
+  group: hsm.j5t.io
+  names:
+    kind: HSMAccessPolicy
+    plural: hsmaccesspolicies
+    shortNames:
+    - hsmpol
+    singular: hsmaccesspolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.paths
+      name: Paths
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Grants rights over some paths, to callers of the API and to namespaces that
+          sync.
+        properties:
+          spec:
+            description: Who may do what to which paths. Policies only add rights.
+            properties:
+              paths:
+                default: []
+                description: "Patterns of whole segments: `*` stands for any one, and a final `**` for one or more."
+                items:
+                  pattern: ^((\*|[A-Za-z0-9._-]+)/)*(\*\*?|[A-Za-z0-9._-]+)$
+                  type: string
+                type: array
+              subjects:
+                default: []
+                description: The callers of the API that get the verbs.
+                items:
+                  description: A caller, as in a RoleBinding.
+                  properties:
+                    kind:
+                      description: User, Group or ServiceAccount.
+                      enum:
+                      - User
+                      - Group
+                      - ServiceAccount
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: The namespace of a ServiceAccount.
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a ServiceAccount needs its namespace
+                    rule: self.kind != 'ServiceAccount' || has(self.__namespace__)
+                type: array
+              syncNamespaces:
+                default: []
+                description: The namespaces whose HSMSecrets may have the paths.
+                items:
+                  type: string
+                type: array
+              verbs:
+                default: []
+                description: What they may do to the paths. No verb implies another.
+                items:
+                  description: A verb that a policy can grant.
+                  enum:
+                  - read
+                  - list
+                  - write
+                  - delete
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: HSMAccessPolicy
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,192 @@
+# Generated from the types of hsm-k8s.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hsmsecrets.hsm.j5t.io
+spec:
+  group: hsm.j5t.io
+  names:
+    kind: HSMSecret
+    plural: hsmsecrets
+    shortNames:
+    - hsmsec
+    singular: hsmsecret
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.secretName
+      name: Secret Name
+      type: string
+    - jsonPath: .status.syncStatus
+      name: Sync Status
+      type: string
+    - jsonPath: .status.lastSyncTime
+      name: Last Sync
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Delivers the secret of the same name from the devices to a Kubernetes Secret.
+        properties:
+          spec:
+            default: {}
+            description: Which Secret to keep in step with the stored secret of this resource's name.
+            properties:
+              autoSync:
+                default: true
+                description: >-
+                  If false, a stored change reaches the Secret only once this resource or the
+                  Secret is edited.
+                type: boolean
+              parentRef:
+                description: The operator that handles this resource. Without it, any does.
+                nullable: true
+                properties:
+                  group:
+                    default: apps
+                    description: Accepted, and not compared.
+                    type: string
+                  kind:
+                    default: Deployment
+                    description: Accepted, and not compared.
+                    type: string
+                  name:
+                    description: The operator's name.
+                    type: string
+                  namespace:
+                    description: The operator's namespace. Without it, the name alone decides.
+                    type: string
+                required:
+                - name
+                type: object
+              secretName:
+                description: The Secret to write, in this namespace. By default it has this resource's name.
+                type: string
+              secretType:
+                default: Opaque
+                description: The type that the Secret is created with.
+                type: string
+              syncInterval:
+                default: 30
+                description: >-
+                  Seconds between attempts after a failure; at most 30. Changes are delivered at
+                  once.
+                format: int32
+                type: integer
+            type: object
+          status:
+            description: How the Secret stands with the devices.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, and any that others add.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              hsmChecksum:
+                description: A keyed checksum of the stored keys and values. It allows no guessing.
+                nullable: true
+                type: string
+              lastError:
+                description: Why it is not InSync.
+                nullable: true
+                type: string
+              lastSyncTime:
+                description: When the Secret last came into step with the devices.
+                format: date-time
+                nullable: true
+                type: string
+              secretChecksum:
+                description: The same for the keys that were written to the Secret.
+                nullable: true
+                type: string
+              secretRef:
+                description: The Secret, once this resource owns it.
+                nullable: true
+                properties:
+                  apiVersion:
+                    description: API version of the referent.
+                    type: string
+                  fieldPath:
+                    description: "If referring to a piece of an object instead of an entire object, this string should contain a valid JSON/Go field access statement, such as desiredState.manifest.containers[2]. For example, if the object reference is to a container within a pod, this would take on a value like: \"spec.containers{name}\" (where \"name\" refers to the name of the container that triggered the event) or if no container name is specified \"spec.containers[2]\" (container with index 2 in this pod). This syntax is chosen only to have some well-defined way of referencing a part of an object."
+                    type: string
+                  kind:
+                    description: "Kind of the referent. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                    type: string
+                  name:
+                    description: "Name of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                    type: string
+                  namespace:
+                    description: "Namespace of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/namespaces/"
+                    type: string
+                  resourceVersion:
+                    description: "Specific resourceVersion to which this reference is made, if any. More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#concurrency-control-and-consistency"
+                    type: string
+                  uid:
+                    description: "UID of the referent. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#uids"
+                    type: string
+                type: object
+              syncStatus:
+                description: InSync, OutOfSync, Pending or Error.
+                nullable: true
+                type: string
+              syncedFor:
+                description: "With autoSync off: a hash of the generation and the annotations that were last synced for."
+                nullable: true
+                type: string
+            type: object
+        title: HSMSecret
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

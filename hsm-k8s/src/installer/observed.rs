@@ -1,0 +1,104 @@
+//! The objects of an installation, kept in memory.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use futures::{
+    StreamExt,
+    stream::{BoxStream, select_all},
+};
+use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingWebhookConfiguration,
+    apps::v1::{DaemonSet, Deployment},
+    core::v1::Pod,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::{reflector::Store, watcher::Config},
+};
+
+use super::{Agents, pods, webhook};
+use crate::{
+    Error, HSMCluster, HSMDevice, HSMPool, PoolDevice,
+    cache::{cache, named},
+};
+
+pub(super) struct Caches {
+    pub(super) clusters: Store<HSMCluster>,
+    pub(super) devices: Store<HSMDevice>,
+    pub(super) pools: Store<HSMPool>,
+    pub(super) deployments: Store<Deployment>,
+    pub(super) daemon_sets: Store<DaemonSet>,
+    pub(super) pods: Store<Pod>,
+    pub(super) webhooks: Store<ValidatingWebhookConfiguration>,
+}
+
+impl Caches {
+    pub(super) async fn load(
+        client: &Client,
+        namespace: &str,
+    ) -> Result<(Self, BoxStream<'static, ()>), Error> {
+        let (all, ours) = (Config::default, || Config::default().labels(pods::DEVICE_LABEL));
+        let mut streams = Vec::new();
+        macro_rules! load {
+            ($kind:literal, $api:expr, $which:expr) => {{
+                let (objects, events) = cache($kind, $api, $which).await?;
+                streams.push(events.map(drop).boxed());
+                objects
+            }};
+        }
+        let caches = Self {
+            clusters: load!("HSMClusters", Api::all(client.clone()), all()),
+            devices: load!("HSMDevices", Api::namespaced(client.clone(), namespace), all()),
+            pools: load!("HSMPools", Api::namespaced(client.clone(), namespace), all()),
+            deployments: load!("Deployments", Api::namespaced(client.clone(), namespace), ours()),
+            daemon_sets: load!("DaemonSets", Api::namespaced(client.clone(), namespace), ours()),
+            pods: load!("Pods", Api::namespaced(client.clone(), namespace), ours()),
+            webhooks: load!("Webhooks", Api::all(client.clone()), named(webhook::NAME)),
+        };
+        Ok((caches, select_all(streams).boxed()))
+    }
+
+    /// Every device that a pool lists, whether it has a pod or not: a set forms only from all.
+    pub(super) fn agents(&self) -> Agents {
+        let (pools, pods) = (self.pools.state(), self.pods.state());
+        let devices =
+            pools.iter().flat_map(|pool| &pool.status).flat_map(|it| &it.aggregated_devices);
+        // The Go operator's entries have no name.
+        devices
+            .filter(|it| !it.name.is_empty())
+            .map(|it| (it.name.clone(), locate(it, &pods)))
+            .collect()
+    }
+}
+
+/// The address of a pod that runs, and is not on its way out.
+pub(super) fn address(pod: &Pod, port: u16) -> Option<SocketAddr> {
+    let status = pod.status.as_ref().filter(|it| it.phase.as_deref() == Some("Running"))?;
+    let ip = status.pod_ip.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    Some(SocketAddr::new(ip.parse().ok()?, port))
+}
+
+/// Why a pod does not run, in Kubernetes' own word.
+pub(super) fn hindrance(pod: &Pod) -> String {
+    let status = pod.status.clone().unwrap_or_default();
+    let containers = [status.init_container_statuses, status.container_statuses];
+    let waiting =
+        containers.into_iter().flatten().flatten().find_map(|it| it.state?.waiting?.reason);
+    let unscheduled = status.conditions.into_iter().flatten().find(|it| it.type_ == "PodScheduled");
+    let word = unscheduled.and_then(|it| it.reason).or(waiting).or(status.reason).or(status.phase);
+    format!("the pod {} does not run ({}); describe it", pod.name_any(), word.unwrap_or_default())
+}
+
+fn locate(device: &PoolDevice, pods: &[Arc<Pod>]) -> Result<SocketAddr, String> {
+    if !device.available {
+        return Err("it is unplugged".into());
+    }
+    let is_its = |pod: &&Arc<Pod>| {
+        pod.labels().get(pods::AGENT_LABEL) == Some(&device.name)
+            && pod.metadata.deletion_timestamp.is_none()
+    };
+    let newest =
+        pods.iter().filter(is_its).max_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));
+    let pod = newest.ok_or("its agent has no pod; see the HSMCluster's conditions")?;
+    address(pod, pods::AGENT_PORT).ok_or_else(|| hindrance(pod))
+}

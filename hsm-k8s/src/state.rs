@@ -1,0 +1,128 @@
+//! What an operator in a cluster keeps there, where one on a machine has files.
+
+use std::collections::BTreeSet;
+
+use hsm_core::{Pin, SecretValue, SetId};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Secret},
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, Patch},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Error, HSMCluster, HSMDevice, PinSecret, describe,
+    names::PREVIOUS_PIN,
+    refusal::Refusal,
+    status::{merging, unless_overtaken},
+};
+
+const SET_MAP: &str = "hsm-secrets-set";
+const SET_FIELD: &str = "id";
+
+/// The pinned set and the PIN of the operator in one namespace.
+#[derive(Clone)]
+pub struct ClusterState {
+    client: Client,
+    namespace: String,
+}
+
+impl ClusterState {
+    /// The state in this namespace.
+    pub fn new(client: Client, namespace: impl Into<String>) -> Self {
+        Self { client, namespace: namespace.into() }
+    }
+
+    fn api<K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+    ) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// The set that this installation serves, if it has met one.
+    pub async fn pinned_set(&self) -> Result<Option<SetId>, Error> {
+        let failed = |cause| Error::State("the ConfigMap hsm-secrets-set", cause);
+        let map =
+            self.api::<ConfigMap>().get_opt(SET_MAP).await.map_err(|it| failed(describe(&it)))?;
+        let id = |map: ConfigMap| map.data?.get(SET_FIELD)?.trim().parse().ok();
+        map.map(|map| {
+            id(map)
+                .ok_or_else(|| failed("it holds no id; delete it to pin the set in reach".into()))
+        })
+        .transpose()
+    }
+
+    /// Pins a set, unless another replica has.
+    pub async fn pin_set(&self, set: SetId) -> Result<(), Error> {
+        let metadata = ObjectMeta { name: Some(SET_MAP.into()), ..ObjectMeta::default() };
+        let map = ConfigMap {
+            metadata,
+            data: Some([(SET_FIELD.into(), set.to_string())].into()),
+            ..ConfigMap::default()
+        };
+        let created = unless_overtaken(self.api().create(&Default::default(), &map).await);
+        created.map(drop).map_err(|it| Error::State("the ConfigMap hsm-secrets-set", describe(&it)))
+    }
+
+    /// Creates this HSMCluster if there is none at all.
+    pub async fn ensure_cluster(&self, cluster: &HSMCluster) -> Result<(), Error> {
+        let clusters = Api::<HSMCluster>::all(self.client.clone());
+        let ensure = async {
+            if clusters.list_metadata(&Default::default()).await?.items.is_empty() {
+                unless_overtaken(clusters.create(&Default::default(), cluster).await)?;
+            }
+            Ok(())
+        };
+        ensure.await.map_err(|it| Error::State("the HSMCluster", describe(&it)))
+    }
+
+    async fn pin_secret(&self) -> Result<PinSecret, Error> {
+        let devices = self
+            .api::<HSMDevice>()
+            .list(&Default::default())
+            .await
+            .map_err(|it| no_pin(describe(&it)))?;
+        let named = devices.into_iter().filter_map(|it| it.check().ok().cloned());
+        let mut named: BTreeSet<_> =
+            named.map(|it| PinSecret { namespace: String::new(), ..it }).collect();
+        named.pop_first().filter(|_| named.is_empty()).ok_or_else(|| {
+            no_pin("the HSMDevices don't all name one pinSecret; change each Secret by hand".into())
+        })
+    }
+
+    /// The PIN as its Secret holds it, and whether a previous one is there too.
+    pub async fn read_pin(&self) -> Result<(SecretValue, bool), Error> {
+        let PinSecret { name, key, .. } = self.pin_secret().await?;
+        let secret = self.api::<Secret>().get(&name).await.map_err(|it| no_pin(describe(&it)))?;
+        let mut data = secret.data.unwrap_or_default();
+        let pin = data.remove(&key).ok_or_else(|| no_pin(format!("{name} has no key {key}")))?;
+        Ok((pin.0.into(), data.contains_key(PREVIOUS_PIN)))
+    }
+
+    /// Makes `new` the PIN and `old` the previous one, in one step.
+    pub async fn record_pin(&self, old: &Pin, new: &Pin) -> Result<(), Error> {
+        let PinSecret { name, key, .. } = self.pin_secret().await?;
+        let [old, new] = [old, new].map(|pin| ByteString(pin.expose().into()));
+        self.patch_pin(&name, json!({ key: new, PREVIOUS_PIN: old })).await
+    }
+
+    /// Drops the previous PIN.
+    pub async fn forget_previous_pin(&self) -> Result<(), Error> {
+        self.patch_pin(&self.pin_secret().await?.name, json!({ PREVIOUS_PIN: null })).await
+    }
+
+    async fn patch_pin(&self, name: &str, data: Value) -> Result<(), Error> {
+        let patched = self
+            .api::<Secret>()
+            .patch(name, &merging(), &Patch::Merge(json!({ "data": data })))
+            .await;
+        patched.map(drop).map_err(|error| no_pin(Refusal::from(error).to_string()))
+    }
+}
+
+fn no_pin(cause: String) -> Error {
+    Error::State("the PIN's Secret", cause)
+}
