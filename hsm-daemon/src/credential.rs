@@ -17,7 +17,7 @@ pub fn read_word(path: &Path) -> Result<Zeroizing<String>, FileError> {
 
 /// The PIN in a file. A wrong guess would cost a try, so anything doubtful is refused.
 pub fn read_pin(path: &Path) -> Result<Pin, FileError> {
-    read(path, pin_of)
+    read(path, parse_pin)
 }
 
 fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T, &'static str>) -> Result<T, FileError> {
@@ -28,7 +28,8 @@ fn read<T>(path: &Path, parse: fn(&[u8]) -> Result<T, &'static str>) -> Result<T
     parse(&bytes).map_err(|problem| FileError::Content(path.into(), problem))
 }
 
-fn pin_of(bytes: &[u8]) -> Result<Pin, &'static str> {
+/// The PIN in what such a file holds, or what is wrong with that.
+pub fn parse_pin(bytes: &[u8]) -> Result<Pin, &'static str> {
     let line = line_of(bytes)?;
     if line.trim() != *line {
         return Err("has a blank before or after the PIN, which might be part of it; remove it");
@@ -66,7 +67,7 @@ mod tests {
             .into_iter()
             .chain([&*utf16])
         {
-            assert_eq!(pin_of(saved), Ok("739 é".into()));
+            assert_eq!(parse_pin(saved), Ok("739 é".into()));
         }
     }
 
@@ -80,7 +81,7 @@ mod tests {
             (b"739\xe9", "UTF-8"),
             (&[b'7'; 4097], "limit"),
         ] {
-            assert!(pin_of(saved).unwrap_err().contains(cause), "{cause}");
+            assert!(parse_pin(saved).unwrap_err().contains(cause), "{cause}");
         }
     }
 }

@@ -9,7 +9,7 @@ mod pins;
 mod probes;
 mod run;
 
-pub use credential::{read_pin, read_word};
+pub use credential::{parse_pin, read_pin, read_word};
 pub use files::{DirectoryLock, FileError, create_private_dir, remove_if_present, write_private};
 pub use logging::LogArgs;
 pub use pins::PinFiles;

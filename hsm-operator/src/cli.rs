@@ -1,10 +1,13 @@
 //! The command line.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 use clap::{Args, Parser, Subcommand};
 use hsm_daemon::LogArgs;
-use hsm_k8s::DEFAULT_OPERATOR_NAME;
+use hsm_k8s::{DEFAULT_OPERATOR_NAME, HSMCluster};
 
 /// Mirrors secrets across hardware security modules and delivers them to Kubernetes
 #[derive(Parser)]
@@ -18,12 +21,65 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Run in a cluster, as the Helm chart does: install the agents, serve the API and sync Secrets
+    Run(Box<Run>),
     /// Serve the REST API and sync Secrets, with agents that are already running
     Serve(Box<Serve>),
     /// Try it with no hardware: SoftHSM tokens, their agents and the operator, all on loopback
     Dev(Dev),
     /// Print the custom resource definitions, for `kubectl apply -f -`
     Crds,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// This pod's name
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    pub(crate) pod_name: String,
+    /// Where the other replicas reach this pod
+    #[arg(long, env = "POD_IP", value_name = "IP")]
+    pub(crate) pod_ip: IpAddr,
+    /// The agents' image [default: hsm-secrets, at this version]
+    #[arg(long, env = "RELATED_IMAGE_AGENT", value_name = "IMAGE")]
+    pub(crate) agent_image: Option<String>,
+    /// The discovery pods' image [default: the agents']
+    #[arg(long, env = "RELATED_IMAGE_DISCOVERY", value_name = "IMAGE")]
+    pub(crate) discovery_image: Option<String>,
+    /// The Service in front of the API, whose name goes into the certificate
+    #[arg(long, value_name = "NAME")]
+    pub(crate) api_service: Option<String>,
+    /// The Service in front of the webhook. Without it, there is no webhook
+    #[arg(long, value_name = "NAME")]
+    pub(crate) webhook_service: Option<String>,
+    /// Where to serve the API: over TLS, and in the clear to loopback
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8090")]
+    pub(crate) listen: SocketAddr,
+    /// Serve the API in the clear to anyone, so that tokens and values cross the network unprotected
+    #[arg(long)]
+    pub(crate) allow_plain_http: bool,
+    /// Serve no API
+    #[arg(long)]
+    pub(crate) no_api: bool,
+    /// Where to serve the webhook
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:9443")]
+    pub(crate) webhook_listen: SocketAddr,
+    /// Where to serve /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8081")]
+    pub(crate) health_listen: SocketAddr,
+    /// Where to serve /metrics: over TLS, to a Kubernetes token that may get that URL
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) metrics_listen: Option<SocketAddr>,
+    /// Serve the metrics in the clear, to anyone
+    #[arg(long)]
+    pub(crate) plain_metrics: bool,
+    /// Bring the custom resource definitions up to date first
+    #[arg(long)]
+    pub(crate) install_crds: bool,
+    /// Create this HSMCluster if there is none
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<HSMCluster>(text))]
+    pub(crate) ensure_cluster: Option<HSMCluster>,
+    #[command(flatten)]
+    pub(crate) identity: Identity,
 }
 
 #[derive(Args)]
@@ -64,6 +120,9 @@ pub(crate) struct Serve {
     /// Where to serve /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081")]
     pub(crate) health_listen: SocketAddr,
+    /// Where to serve /metrics, in the clear and to anyone
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) metrics_listen: Option<SocketAddr>,
     /// The cluster to sync [default: $KUBECONFIG, ~/.kube/config, or the pod's own]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,

@@ -3,7 +3,9 @@
 mod cli;
 mod cluster;
 mod dev;
+mod metrics;
 mod operator;
+mod run;
 mod serve;
 
 use std::{io::Write, process::ExitCode};
@@ -17,6 +19,7 @@ fn main() -> ExitCode {
     // The Kubernetes client takes the default, and this fails only if there is one already.
     drop(hsm_trust::provider().as_ref().clone().install_default());
     hsm_daemon::run(&log, async |stop| match command {
+        Command::Run(args) => run::run(*args, stop).await,
         Command::Serve(args) => serve::run(*args, stop).await,
         Command::Dev(args) => dev::run(args, stop).await,
         Command::Crds => {

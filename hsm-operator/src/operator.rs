@@ -7,21 +7,37 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use hsm_api::{Api, PinRecord, RecordError};
 use hsm_core::{Pin, SetId};
 use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word, write_private};
 use hsm_k8s::SecretSync;
 use hsm_remote::RemoteClient;
 use hsm_store::Store;
-use hsm_trust::{Identity, Role};
-use rustls::ServerConfig;
+use hsm_trust::Role;
+use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpListener;
+
+use crate::metrics::Metrics;
 
 const SHORTEST_TOKEN: usize = 16;
 
 /// Ready once everything has started. Missing devices don't count: the API must be there to say so.
 #[derive(Clone, Default)]
 pub(crate) struct Health(Arc<OnceLock<Store>>);
+
+impl Health {
+    pub(crate) fn start(&self, store: &Store) {
+        self.0.get_or_init(|| store.clone());
+    }
+
+    /// Ready at once while there is nothing to wind down, and otherwise never.
+    pub(crate) async fn unless_started(&self) {
+        if self.0.get().is_some() {
+            std::future::pending().await
+        }
+    }
+}
 
 impl Probe for Health {
     fn live(&self) -> Result<(), String> {
@@ -81,11 +97,10 @@ pub(crate) fn api(store: &Store, token_file: Option<&Path>) -> Result<Api> {
 /// A store of these agents, each given by name and address.
 pub(crate) async fn open_store(
     agents: &[(String, String)],
-    identity: &Identity,
+    tls: ClientConfig,
     set_file: Option<&Path>,
 ) -> Result<Store> {
     let mut builder = Store::builder().pinned(set_file.map(read_pinned).transpose()?.flatten());
-    let tls = identity.client_config()?;
     for (at, (name, address)) in agents.iter().enumerate() {
         let is_apart = |other: &(String, String)| other.0 != *name && other.1 != *address;
         ensure!(
@@ -117,18 +132,28 @@ pub(crate) struct Operator<'a> {
     pub(crate) listener: TcpListener,
     pub(crate) tls: Option<ServerConfig>,
     pub(crate) sync: Option<SecretSync>,
+    pub(crate) metrics: Option<(TcpListener, Metrics)>,
     pub(crate) set_file: Option<&'a Path>,
     pub(crate) health: Health,
 }
 
 impl Operator<'_> {
     pub(crate) async fn run(self, stop: Stop) -> Result<()> {
-        let Self { store, api, listener, tls, sync, set_file, health } = self;
+        let Self { store, api, listener, tls, mut sync, metrics, set_file, health } = self;
         tracing::info!(address = %listener.local_addr()?, sync = sync.is_some(), "serving");
-        health.0.get_or_init(|| store.clone());
-        let routes = probe_routes(health).merge(api.stop_on(stop.clone()).into_router());
+        health.start(&store);
+        let (mut routes, mut scraping) = (api.stop_on(stop.clone()).into_router(), None);
+        if let Some((listener, metrics)) = metrics {
+            routes = metrics.count_requests(routes);
+            sync = sync.map(|sync| sync.counted_in(metrics.sync_counts()));
+            scraping = Some(hsm_api::serve(listener, metrics.routes(None), None, stop.clone()));
+        }
+        let routes = probe_routes(health).merge(routes);
         let serving = async {
-            hsm_api::serve(listener, routes, tls, stop.clone()).await;
+            tokio::join!(
+                hsm_api::serve(listener, routes, tls, stop.clone()),
+                OptionFuture::from(scraping)
+            );
             anyhow::Ok(())
         };
         let syncing = async {

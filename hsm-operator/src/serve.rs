@@ -5,21 +5,22 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use hsm_daemon::{PinFiles, Stop, create_private_dir, listen, serve_probes};
 use hsm_k8s::{ClusterGate, SecretSync, SyncOptions};
-use hsm_trust::{Identity, Role};
+use hsm_trust::{LiveIdentity, Role};
 
 use crate::{
     cli::Serve,
     cluster,
+    metrics::Metrics,
     operator::{self, Health, Operator, RecordedPin},
 };
 
 pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
     let tls_files = args.api_tls_cert_file.as_ref().zip(args.api_tls_key_file.as_ref());
-    let tls = tls_files
-        .map(|(certificate, key)| hsm_trust::open_server_config(certificate, key))
+    let server = tls_files
+        .map(|(certificate, key)| LiveIdentity::from_open_files(certificate, key))
         .transpose()?;
     ensure!(
-        tls.is_some() || args.listen.ip().is_loopback() || args.allow_plain_http,
+        server.is_some() || args.listen.ip().is_loopback() || args.allow_plain_http,
         "beyond loopback the API needs --api-tls-cert-file; behind a proxy that adds TLS, give \
          --allow-plain-http"
     );
@@ -29,13 +30,23 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
     let start = async {
         create_private_dir(&args.state_dir)?;
         let listener = listen(args.listen, "--listen").await?;
-        let identity = Identity::from_files(
+        let identity = LiveIdentity::from_files(
             Role::Operator,
             &args.tls_cert_file,
             &args.tls_key_file,
             &args.tls_ca_file,
         )?;
-        let store = operator::open_store(&args.agents, &identity, Some(&set_file)).await?;
+        let store =
+            operator::open_store(&args.agents, identity.client_config(), Some(&set_file)).await?;
+        let mut metrics = None;
+        if let Some(address) = args.metrics_listen {
+            let mut certificates = vec![("client", &identity)];
+            certificates.extend(server.as_ref().map(|it| ("server", it)));
+            metrics = Some((
+                listen(address, "--metrics-listen").await?,
+                Metrics::new(&store, &certificates, None),
+            ));
+        }
         let mut api = operator::api(&store, args.token_file.as_deref())?;
         if let Some(pin_file) = &args.pin_file {
             let files = PinFiles::new(pin_file.clone());
@@ -57,8 +68,9 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             store,
             api,
             listener,
-            tls,
+            tls: server.as_ref().map(LiveIdentity::open_server_config),
             sync,
+            metrics,
             set_file: Some(&set_file),
             health: health.clone(),
         })

@@ -1,6 +1,6 @@
 //! The client of an agent.
 
-use std::{io, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -8,27 +8,22 @@ use hsm_core::{
     Cursor, DeviceError, DeviceInfo, Fence, HsmClient, Inventory, LegacyObject, Pin, Record,
     RecordKey, Stamp,
 };
-use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tonic::{
     Response, Status,
-    transport::{Channel, Endpoint, Uri},
+    transport::{Channel, Uri},
 };
 
 use crate::{
-    HTTP2, MESSAGE_BYTES,
+    MESSAGE_BYTES,
     proto::{self, device_client::DeviceClient},
+    root_cause, tls_channel,
     wire::{check, copied, decode_read, encode_record},
 };
 
 const QUERY_DEADLINE: Duration = Duration::from_secs(3);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 const SCRUB_DEADLINE: Duration = Duration::from_secs(600);
-
-/// A connection whose other end has vanished is given up after twice this.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 /// A device behind an agent. It connects when first used, and again whenever it must.
 ///
@@ -52,29 +47,14 @@ impl RemoteClient {
     pub fn new(
         address: &str,
         name: ServerName<'static>,
-        mut tls: ClientConfig,
+        tls: ClientConfig,
     ) -> Result<Self, InvalidAddress> {
-        // The scheme is for tonic, which must not add a TLS of its own.
         let uri = format!("http://{address}").parse::<Uri>().ok().filter(|uri| {
             uri.port().is_some()
                 && uri.host().is_some_and(|host| !host.is_empty())
                 && uri.authority().is_some_and(|it| it == address && !address.contains('@'))
         });
-        let endpoint = Endpoint::from(uri.ok_or_else(|| InvalidAddress(address.into()))?)
-            .connect_timeout(QUERY_DEADLINE * 2)
-            .http2_keep_alive_interval(KEEP_ALIVE)
-            .keep_alive_timeout(KEEP_ALIVE);
-
-        tls.alpn_protocols = vec![HTTP2.into()];
-        let (tls, address) = (TlsConnector::from(Arc::new(tls)), Arc::<str>::from(address));
-        let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-            let (tls, address, name) = (tls.clone(), address.clone(), name.clone());
-            async move {
-                let socket = TcpStream::connect(&*address).await?;
-                socket.set_nodelay(true)?;
-                io::Result::Ok(TokioIo::new(tls.connect(name, socket).await?))
-            }
-        }));
+        let channel = tls_channel(uri.ok_or_else(|| InvalidAddress(address.into()))?, name, tls);
         Ok(Self { device: DeviceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES) })
     }
 }
@@ -88,8 +68,7 @@ async fn within<T>(
         Ok(Err(status)) => status,
         Err(_) => return Err(DeviceError::Timeout),
     };
-    let causes = std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
-    let cause = causes.last().map_or_else(|| status.message().into(), ToString::to_string);
+    let cause = root_cause(&status);
     Err(DeviceError::Unavailable(format!("its agent can't be reached: {cause}")))
 }
 

@@ -4,12 +4,16 @@
 //! Who may connect is decided by the TLS settings that they are given; the `hsm-trust` crate makes
 //! settings under which an agent accepts the operator alone.
 
+mod channel;
 mod client;
+mod roaming;
 mod server;
 mod wire;
 
+pub use channel::{root_cause, tls_channel};
 pub use client::{InvalidAddress, RemoteClient};
-pub use server::{ServeError, serve};
+pub use roaming::RoamingClient;
+pub use server::{ServeError, serve, tls_connections};
 
 #[allow(unreachable_pub, reason = "generated")]
 mod proto {

@@ -33,23 +33,26 @@ pub struct ServeError(#[source] tonic::transport::Error);
 pub async fn serve(
     device: Arc<dyn HsmClient>,
     listener: TcpListener,
-    mut tls: ServerConfig,
+    tls: ServerConfig,
     stop: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
-    tls.alpn_protocols = vec![HTTP2.into()];
     let service = DeviceServer::new(Service(device)).max_decoding_message_size(MESSAGE_BYTES);
     Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE))
-        .serve_with_incoming_shutdown(service, connections(listener, Arc::new(tls).into()), stop)
+        .serve_with_incoming_shutdown(service, tls_connections(listener, tls), stop)
         .await
         .map_err(ServeError)
 }
 
+/// The connections that `tls` accepts, for a gRPC server.
+///
 /// Handshakes run side by side, so that a peer that says nothing holds up no other.
-fn connections(
+pub fn tls_connections(
     listener: TcpListener,
-    tls: TlsAcceptor,
+    mut tls: ServerConfig,
 ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    tls.alpn_protocols = vec![HTTP2.into()];
+    let tls = TlsAcceptor::from(Arc::new(tls));
     let sockets = stream::unfold(listener, async |listener| {
         loop {
             match listener.accept().await {

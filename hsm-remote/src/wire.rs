@@ -60,6 +60,7 @@ pub(crate) fn check(failure: Option<proto::Failure>) -> Result<(), DeviceError> 
     let Some(failure) = failure else { return Ok(()) };
     Err(match failure.kind() {
         Kind::Failed => DeviceError::Failed(failure.cause),
+        Kind::Unavailable if failure.login_refused => DeviceError::LoginRefused(failure.cause),
         Kind::Unavailable => DeviceError::Unavailable(failure.cause),
         Kind::Timeout => DeviceError::Timeout,
         Kind::Fenced => DeviceError::Fenced(failure.epoch.ok_or(Malformed("epoch"))?.into()),
@@ -79,6 +80,9 @@ impl From<DeviceError> for proto::Failure {
         match error {
             DeviceError::Failed(cause) => Self { cause, ..of(Kind::Failed) },
             DeviceError::Unavailable(cause) => Self { cause, ..of(Kind::Unavailable) },
+            DeviceError::LoginRefused(cause) => {
+                Self { cause, login_refused: true, ..of(Kind::Unavailable) }
+            }
             DeviceError::Timeout => of(Kind::Timeout),
             DeviceError::Fenced(epoch) => Self { epoch: Some(epoch.into()), ..of(Kind::Fenced) },
             DeviceError::NotPromised => of(Kind::NotPromised),

@@ -39,7 +39,7 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
         agents.start(&home, args.devices).await?;
         let store = operator::open_store(
             &agents.addresses(),
-            &home.operator_identity()?,
+            home.operator_identity()?.client_config()?,
             set_file.as_deref(),
         )
         .await?;
@@ -61,6 +61,7 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
             listener,
             tls: None,
             sync,
+            metrics: None,
             set_file: set_file.as_deref(),
             health: Health::default(),
         })

@@ -2,6 +2,8 @@
 
 mod access;
 mod api;
+mod chart;
+mod cluster;
 mod kubernetes;
 mod mirror;
 mod plugin;

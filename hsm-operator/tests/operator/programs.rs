@@ -166,3 +166,24 @@ fn serve_shares_agents_pins_its_set_and_stops_cleanly() -> Result<()> {
     assert_eq!(api.secret("PUT", "db", r#"{"data":{"k":"v"}}"#)?.error(), (503, "no_set"));
     Ok(())
 }
+
+#[test]
+fn the_chart_has_the_crds_that_the_types_give() -> Result<()> {
+    let directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart/crds");
+    let printed = std::process::Command::new(crate::OPERATOR).arg("crds").output()?.stdout;
+    let printed: serde_json::Value = serde_json::from_slice(&printed)?;
+    let crds = printed["items"].as_array().unwrap();
+    for crd in crds {
+        let file =
+            directory.join(format!("{}.yaml", crd["spec"]["names"]["plural"].as_str().unwrap()));
+        let text =
+            format!("# Generated from the types of hsm-k8s.\n{}", serde_saphyr::to_string(crd)?);
+        if std::env::var_os("HSM_REGENERATE").is_some() {
+            std::fs::write(&file, &text)?;
+        }
+        let is_current = std::fs::read_to_string(&file).is_ok_and(|held| held == text);
+        assert!(is_current, "{file:?} is stale; run this test with HSM_REGENERATE=1");
+    }
+    assert_eq!(std::fs::read_dir(directory)?.count(), crds.len());
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! The PIN, in the Secret that the agents mount.
+
+use async_trait::async_trait;
+use hsm_api::{PinRecord, RecordError};
+use hsm_core::Pin;
+use hsm_k8s::ClusterState;
+
+pub(super) struct InSecret(pub(super) ClusterState);
+
+#[async_trait]
+impl PinRecord for InSecret {
+    async fn current(&self) -> Result<Pin, RecordError> {
+        let pin = hsm_daemon::parse_pin(self.0.read_pin().await?.0.expose());
+        Ok(pin.map_err(|problem| format!("the PIN in its Secret {problem}"))?)
+    }
+
+    async fn has_previous(&self) -> Result<bool, RecordError> {
+        Ok(self.0.read_pin().await?.1)
+    }
+
+    async fn record(&self, old: &Pin, new: &Pin) -> Result<(), RecordError> {
+        Ok(self.0.record_pin(old, new).await?)
+    }
+
+    async fn forget_previous(&self) -> Result<(), RecordError> {
+        Ok(self.0.forget_previous_pin().await?)
+    }
+}
