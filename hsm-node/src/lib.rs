@@ -1,1 +1,55 @@
-//! What speaks to a node and its kubelet.
+//! What speaks to a node and its kubelet. It holds no Kubernetes credentials.
+//!
+//! A [`Discovery`] finds the sticks of one node, offers each to the kubelet as an extended resource
+//! of its own, and reports them to the operator, which listens with [`watch_sticks`].
+
+mod ccid;
+mod config;
+mod discovery;
+mod hotplug;
+mod paths;
+mod plugin;
+mod report;
+mod scan;
+mod socket;
+mod stick;
+mod sysfs;
+
+pub use config::{DevicePattern, DiscoveryConfig, InvalidRule, Offer, UsbId};
+pub use discovery::Discovery;
+pub use report::watch_sticks;
+pub use stick::Stick;
+
+#[cfg(test)]
+mod tests;
+
+#[allow(unreachable_pub, reason = "generated")]
+mod proto {
+    pub(crate) mod kubelet {
+        tonic::include_proto!("v1beta1");
+    }
+    pub(crate) mod report {
+        tonic::include_proto!("hsm.node.v1");
+    }
+}
+
+/// Why a node's sticks are not known. It never means that there are none.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The node does not answer, for the reason given.
+    #[error("the node's discovery can't be reached: {0}")]
+    Unreachable(String),
+    /// The node can't look for sticks, for the reason given.
+    #[error("the node can't be scanned: {0}")]
+    Scan(String),
+    /// The server of the report has ended, for the reason given.
+    #[error("the report can't be served: {0}")]
+    Serve(String),
+}
+
+impl Error {
+    fn unreadable(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
+        Self::Scan(format!("{path:?} can't be read ({cause}); check what is mounted there"))
+    }
+}
