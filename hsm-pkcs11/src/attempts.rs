@@ -3,12 +3,12 @@
 //! A PIN is short, so any full hash of it can be reversed. Of a PIN that is being tried, nothing is
 //! recorded but that it is. Of a refused one, two bytes of a slow, salted hash.
 
-use std::{fs, io, io::Write, num::NonZeroU32, path::PathBuf};
+use std::{fs, io, num::NonZeroU32, path::PathBuf};
 
 use hsm_core::{Pin, random_bytes};
 use ring::pbkdf2;
 
-use crate::{OpenError, module::Tries};
+use crate::{OpenError, files, module::Tries};
 
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).expect("not zero");
 const LEVELS: [Tries; 4] = [Tries::All, Tries::Fewer, Tries::Final, Tries::Locked];
@@ -95,16 +95,8 @@ impl Attempts {
 
     fn save(&self) -> Result<(), OpenError> {
         let Some(file) = &self.file else { return Ok(()) };
-        let directory =
-            file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        let replace = || -> io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-            draft.write_all(self.record.to_text().as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(file)?;
-            fs::File::open(directory)?.sync_all()
-        };
-        replace().map_err(|error| self.failure(error.kind()))
+        files::replace(file, self.record.to_text().as_bytes())
+            .map_err(|error| self.failure(error.kind()))
     }
 
     fn failure(&self, cause: impl ToString) -> OpenError {

@@ -43,7 +43,7 @@ impl Pkcs11Client {
 
     /// Returns at once, and keeps trying to open the token. Until it does, calls say why not.
     pub fn start(config: Pkcs11Config) -> Result<Self, OpenError> {
-        let module = RealModule::new(config.module.clone(), config.selector.clone());
+        let module = RealModule::new(&config);
         Self::start_on(Box::new(module), config)
     }
 

@@ -30,13 +30,33 @@ pub struct Pkcs11Config {
     pub hang_after: Duration,
     /// Whether to leave the token exactly as it is: no change, no clearing up, and no new PIN.
     pub read_only: bool,
+    /// Initialises a blank token if none that matches has a user PIN. Not with `read_only`.
+    pub provision: Option<Provision>,
+}
+
+/// How to initialise a blank token. It gets the configured PIN, and an SO PIN that is thrown away.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Provision {
+    /// The label to give it, of at most 32 bytes.
+    pub label: String,
+    /// A file on lasting storage. It holds the SO PIN until the token has its user PIN, so that a
+    /// crash in between loses no token.
+    pub journal: PathBuf,
+}
+
+impl Provision {
+    /// With this label and this journal.
+    pub fn new(label: impl Into<String>, journal: impl Into<PathBuf>) -> Self {
+        Self { label: label.into(), journal: journal.into() }
+    }
 }
 
 /// Picks a token. What is left out matches any, and exactly one token must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Selector {
-    /// The token's label.
+    /// The token's label, with or without the ` (UserPIN)` that OpenSC adds.
     pub label: Option<String>,
     /// The token's serial number.
     pub serial: Option<String>,
@@ -73,6 +93,7 @@ impl Pkcs11Config {
             scrub_interval: Duration::from_secs(24 * 60 * 60),
             hang_after: Duration::from_secs(20),
             read_only: false,
+            provision: None,
         }
     }
 }

@@ -10,6 +10,7 @@ use hsm_core::Pin;
 use crate::{
     OpenError, PinSource, Pins, Pkcs11Config,
     attempts::{Attempts, Role},
+    lag::Lag,
     module::{FaultKind, Module, TokenFacts, Tries},
 };
 
@@ -40,10 +41,11 @@ pub(crate) struct Connection {
     read_only: bool,
     /// The PIN that the token has accepted.
     accepted: Option<Pin>,
+    /// The same, from before the session ended.
+    formerly_accepted: Option<Pin>,
     /// The PINs that were last acted on.
     followed: Option<Pins>,
-    /// What the source said when a caller changed the PIN, and what holds until it says otherwise.
-    overruled: Option<(Pins, Pins)>,
+    lag: Lag,
 }
 
 impl Connection {
@@ -56,8 +58,11 @@ impl Connection {
             attempts: Attempts::new(config.attempts_file.clone()),
             read_only: config.read_only,
             accepted: None,
+            formerly_accepted: None,
             followed: None,
-            overruled: None,
+            lag: Lag::new(
+                config.attempts_file.as_ref().map(|it| it.with_added_extension("changed")),
+            ),
         }
     }
 
@@ -68,7 +73,7 @@ impl Connection {
     }
 
     pub(crate) fn close(&mut self) {
-        self.accepted = None;
+        self.formerly_accepted = self.accepted.take().or(self.formerly_accepted.take());
         self.call().disconnect();
     }
 
@@ -82,9 +87,17 @@ impl Connection {
             Role::Current => Some(&pins.pin),
             Role::Previous => pins.previous.as_ref(),
         })?;
-        match (self.log_in(Role::Current, &pins.pin), &pins.previous) {
-            (Err(OpenError::WrongPin | OpenError::PinLength { .. }), Some(previous)) => {
-                self.log_in(Role::Previous, previous)?;
+        let mut first = (Role::Current, &pins.pin);
+        let mut second = pins.previous.as_ref().map(|pin| (Role::Previous, pin));
+        // The token most likely still has the PIN that it last had.
+        if let Some(second) = &mut second
+            && self.formerly_accepted.as_ref() == Some(second.1)
+        {
+            std::mem::swap(&mut first, second);
+        }
+        match (self.log_in(first.0, first.1), second) {
+            (Err(OpenError::WrongPin | OpenError::PinLength { .. }), Some((role, pin))) => {
+                self.log_in(role, pin)?;
             }
             (result, _) => result?,
         }
@@ -124,9 +137,8 @@ impl Connection {
         }
         self.check_length(new)?;
         let configured = self.configured()?;
-        self.overruled =
-            Some((configured, Pins::new(new.clone()).with_previous(Some(old.clone()))));
-        self.set_pin(old, new)
+        self.lag.note(configured, old, new);
+        self.set_pin(old, new).inspect(|()| self.lag.mark())
     }
 
     pub(crate) fn has_pin(&self, pin: &Pin) -> bool {
@@ -146,8 +158,7 @@ impl Connection {
 
     fn pins(&mut self) -> Result<Pins, OpenError> {
         let configured = self.configured()?;
-        self.overruled.take_if(|(then, _)| *then != configured);
-        Ok(self.overruled.as_ref().map_or(configured, |(_, instead)| instead.clone()))
+        Ok(self.lag.correct(configured))
     }
 
     fn check_length(&self, pin: &Pin) -> Result<(), OpenError> {
@@ -165,6 +176,8 @@ impl Connection {
             Tries::Locked => return Err(OpenError::Locked),
             Tries::Final => return Err(OpenError::FinalTry),
             _ if self.attempts.was_refused(pin) => return Err(OpenError::WrongPin),
+            // Two old PINs would leave only the final try, which is never spent.
+            Tries::Fewer if self.lag.follows_a_restart() => return Err(OpenError::PinJustChanged),
             _ => self.check_length(pin)?,
         }
         self.attempts.begin(role, tries)?;

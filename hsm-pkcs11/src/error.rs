@@ -40,6 +40,9 @@ pub enum OpenError {
     /// A token has the label that a new one was to get.
     #[error("a token with the label {0:?} exists already; use it, or choose another label")]
     LabelTaken(String),
+    /// A blank token was to be initialised and was not, for the reason given.
+    #[error("the blank token is not initialised: {0}")]
+    Provision(String),
     /// Another client in this process has the token.
     #[error("the token is already open in this process; share that client instead")]
     InUse,
@@ -60,6 +63,12 @@ pub enum OpenError {
     /// The token has refused the PIN, now or earlier.
     #[error("wrong PIN: the token has refused it, and it is not tried again; correct the PIN")]
     WrongPin,
+    /// A try is spent, and the PIN was changed so lately that the source may still give an old one.
+    #[error(
+        "the PIN was changed just before this start and its files may lag, so no second try is \
+         spent; wait until 3 minutes after the change"
+    )]
+    PinJustChanged,
     /// One more wrong PIN would lock the token.
     #[error(
         "the token has one PIN try left, which is never spent unasked; log in once by hand with \

@@ -22,6 +22,8 @@ mod client;
 mod config;
 mod connection;
 mod error;
+mod files;
+mod lag;
 mod module;
 mod profile;
 mod volume;
@@ -31,7 +33,7 @@ mod worker;
 mod tests;
 
 pub use client::Pkcs11Client;
-pub use config::{PinSource, Pins, Pkcs11Config, Selector};
+pub use config::{PinSource, Pins, Pkcs11Config, Provision, Selector};
 pub use error::OpenError;
 pub use module::init::initialize_token;
 pub use profile::{Profile, ProfileOverrides, UnknownProfile};

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use cryptoki::session::UserType;
+use cryptoki::{
+    session::UserType,
+    slot::{Slot, TokenInfo},
+};
 use hsm_core::Pin;
 
 use super::{
@@ -28,23 +31,34 @@ pub fn initialize_token(
         return Err(OpenError::LabelTaken(label.into()));
     }
     unused.retain(|(_, token)| !token.user_pin_initialized());
-    let (slot, token) = match unused.as_slice() {
-        [] => return Err(OpenError::NothingToInitialize),
-        [only] => only,
-        several => {
-            let names = several.iter().map(|(slot, token)| identify(*slot, token));
-            return Err(OpenError::SeveralTokens(names.collect()));
-        }
-    };
-    let (min, max) = (token.min_pin_length(), token.max_pin_length());
-    if !(min..=max).contains(&pin.expose().len()) {
-        return Err(OpenError::PinLength { min, max });
+    let (slot, token) = only_blank(unused)?;
+    check_length(&token, pin)?;
+    library.context.init_token(slot, &auth(so_pin), label).map_err(Fault::from)?;
+    Ok(set_user_pin(&library, slot, so_pin, pin)?)
+}
+
+pub(super) fn only_blank(
+    mut blank: Vec<(Slot, TokenInfo)>,
+) -> Result<(Slot, TokenInfo), OpenError> {
+    if blank.len() > 1 {
+        let names = blank.iter().map(|(slot, token)| identify(*slot, token));
+        return Err(OpenError::SeveralTokens(names.collect()));
     }
-    let initialize = || -> Result<(), Fault> {
-        library.context.init_token(*slot, &auth(so_pin), label)?;
-        let session = library.context.open_rw_session(*slot)?;
-        session.login(UserType::So, Some(&auth(so_pin)))?;
-        Ok(session.init_pin(&auth(pin))?)
-    };
-    Ok(initialize()?)
+    blank.pop().ok_or(OpenError::NothingToInitialize)
+}
+
+pub(super) fn check_length(token: &TokenInfo, pin: &Pin) -> Result<(), OpenError> {
+    let (min, max) = (token.min_pin_length(), token.max_pin_length());
+    (min..=max).contains(&pin.expose().len()).then_some(()).ok_or(OpenError::PinLength { min, max })
+}
+
+pub(super) fn set_user_pin(
+    library: &Library,
+    slot: Slot,
+    so_pin: &Pin,
+    pin: &Pin,
+) -> Result<(), Fault> {
+    let session = library.context.open_rw_session(slot)?;
+    session.login(UserType::So, Some(&auth(so_pin)))?;
+    Ok(session.init_pin(&auth(pin))?)
 }

@@ -3,6 +3,7 @@
 mod clockless;
 pub(crate) mod init;
 mod library;
+pub(crate) mod provision;
 pub(crate) mod real;
 
 use std::ops::RangeInclusive;

@@ -19,8 +19,9 @@ use zeroize::{Zeroize, Zeroizing};
 use super::{
     Class, Fault, FaultKind, Handle, Module, Object, TokenFacts, Tries,
     library::{Library, identify},
+    provision::Provisioner,
 };
-use crate::{OpenError, Selector};
+use crate::{OpenError, Pkcs11Config, Selector};
 
 /// The object identifier of P-256, in DER.
 const P256: [u8; 10] = [0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07];
@@ -28,6 +29,7 @@ const P256: [u8; 10] = [0x06, 0x08, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x
 pub(crate) struct RealModule {
     path: PathBuf,
     selector: Selector,
+    provisioner: Option<Provisioner>,
     open: Option<Open>,
 }
 
@@ -43,9 +45,22 @@ pub(super) fn auth(pin: &Pin) -> AuthPin {
     pin.expose().into()
 }
 
+/// OpenSC adds the PIN's name to a card's label, and cuts the label to make room for it.
+pub(super) fn has_label(token: &TokenInfo, label: &str) -> bool {
+    let stem = token.label().strip_suffix(" (UserPIN)");
+    let was_cut = token.label().len() == 32;
+    token.label() == label || stem.is_some_and(|it| it == label || was_cut && label.starts_with(it))
+}
+
 impl RealModule {
-    pub(crate) fn new(path: PathBuf, selector: Selector) -> Self {
-        Self { path, selector, open: None }
+    pub(crate) fn new(config: &Pkcs11Config) -> Self {
+        let wanted = config.provision.clone().filter(|_| !config.read_only);
+        Self {
+            path: config.module.clone(),
+            selector: config.selector.clone(),
+            provisioner: wanted.map(|wanted| Provisioner { wanted, pins: config.pins.clone() }),
+            open: None,
+        }
     }
 
     fn open(&mut self) -> Result<&mut Open, Fault> {
@@ -55,7 +70,7 @@ impl RealModule {
 
 impl Selector {
     pub(super) fn matches(&self, slot: Slot, token: &TokenInfo) -> bool {
-        self.label.as_ref().is_none_or(|label| label == token.label())
+        self.label.as_ref().is_none_or(|label| has_label(token, label))
             && self.serial.as_ref().is_none_or(|serial| serial == token.serial_number())
             && self.slot.is_none_or(|id| id == slot.id())
     }
@@ -101,7 +116,15 @@ impl Open {
 impl Module for RealModule {
     fn connect(&mut self) -> Result<TokenFacts, OpenError> {
         let mut library = Library::start(&self.path)?;
+        if let Some(provisioner) = &self.provisioner
+            && provisioner.run(&library, &self.selector)?
+        {
+            drop(library);
+            library = Library::start(&self.path)?;
+        }
         let (slot, token) = self.selector.pick(library.tokens()?)?;
+        // A token that looks blank after it has had a PIN is faulty, and must not be erased.
+        self.provisioner = None;
         library.claim(slot)?;
         let about = library.context.get_library_info().map_err(Fault::from)?;
         let session = library.context.open_rw_session(slot).map_err(Fault::from)?;

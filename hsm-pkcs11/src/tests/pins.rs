@@ -181,3 +181,73 @@ async fn a_running_agent_follows_its_files_and_its_callers_without_a_wrong_try()
     let chip = card.chip();
     assert_eq!((&chip.pin, chip.counts.refused_pins), (&"135791".into(), 0));
 }
+
+const OLDER: &str = "112233";
+const THIRD: &str = "135791";
+
+/// Each state of the Secret, as the operator changes the PIN to each of `pins` in turn.
+fn secret_states(pins: &[&'static str]) -> Vec<(&'static str, Option<&'static str>)> {
+    let changes = pins.windows(2).flat_map(|pair| [(pair[1], Some(pair[0])), (pair[1], None)]);
+    [(pins[0], None)].into_iter().chain(changes).collect()
+}
+
+#[tokio::test]
+async fn files_that_lag_behind_the_callers_undo_nothing_and_cost_no_try() {
+    for pins in [&[PIN, NEW][..], &[PIN, NEW, THIRD], &[PIN, NEW, PIN]] {
+        let (states, last) = (secret_states(pins), pins[pins.len() - 1]);
+        // The mount may skip any of the states.
+        for shown in 0..1 << (states.len() - 1) {
+            let (card, host) = (Card::new(), Host::new(PIN, Some(OLDER)));
+            let client = host.start(&card).await.unwrap();
+            for pair in pins.windows(2) {
+                client.change_pin(&pair[0].into(), &pair[1].into()).await.unwrap();
+            }
+            for (index, (pin, previous)) in states.iter().enumerate() {
+                if shown & (1 << index) != 0 || index == states.len() - 1 {
+                    host.set(pin, *previous);
+                }
+                // A scrub logs in again, and follows the files.
+                assert_eq!(client.scrub().await, Ok(()), "{pins:?} {shown:b} {index}");
+                let chip = card.chip();
+                assert_eq!((&chip.pin, chip.counts.refused_pins), (&last.into(), 0));
+            }
+            client.close().await.unwrap();
+            assert_eq!(host.start_and_stop(&card).await, Ok(()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_only_the_files_bring_is_followed_right_after_a_callers() {
+    for next in [PIN, THIRD] {
+        let (card, host) = (Card::new(), Host::new(PIN, None));
+        let client = host.start(&card).await.unwrap();
+        client.change_pin(&PIN.into(), &NEW.into()).await.unwrap();
+        host.set(next, Some(NEW));
+        client.scrub().await.unwrap();
+        let chip = card.chip();
+        assert_eq!((&chip.pin, chip.counts.refused_pins), (&next.into(), 0));
+    }
+}
+
+#[tokio::test]
+async fn a_restart_on_lagging_files_costs_one_try_and_the_token_opens_later() {
+    let (card, host) = (Card::new(), Host::new(PIN, Some(OLDER)));
+    let client = host.start(&card).await.unwrap();
+    client.change_pin(&PIN.into(), &NEW.into()).await.unwrap();
+    client.change_pin(&NEW.into(), &THIRD.into()).await.unwrap();
+    client.close().await.unwrap();
+
+    assert_eq!(host.start_and_stop(&card).await, Err(OpenError::PinJustChanged));
+    for (pin, previous) in secret_states(&[PIN, NEW, THIRD]) {
+        host.set(pin, previous);
+        drop(host.start_and_stop(&card).await);
+    }
+    assert_eq!(card.chip().counts.refused_pins, 1);
+
+    let marker = std::fs::File::open(host.state.path().join("attempts.changed")).unwrap();
+    marker.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(host.start_and_stop(&card).await, Ok(()));
+    let chip = card.chip();
+    assert_eq!((&chip.pin, chip.tries), (&THIRD.into(), 3));
+}
