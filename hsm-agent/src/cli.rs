@@ -6,6 +6,8 @@ use clap::{Args, Parser, Subcommand};
 use hsm_daemon::LogArgs;
 use hsm_pkcs11::Profile;
 
+use crate::discover::Discover;
+
 /// Serves one PKCS#11 token to the hsm-secrets operator, over gRPC with mutual TLS
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
@@ -28,6 +30,11 @@ pub(crate) enum Command {
     Export(Export),
     /// Print the path of the SoftHSM module, or say how to install it
     LocateSofthsm,
+    /// Find this node's sticks, offer them to its kubelet, and report them to the operator
+    Discover(Box<Discover>),
+    /// Become a pcscd that ends with the agent that has this process id
+    #[command(hide = true)]
+    Pcscd { agent: u32 },
 }
 
 #[derive(Args)]
@@ -57,6 +64,16 @@ pub(crate) struct Serve {
     /// If the token does not open at the start, keep running and trying instead of exiting
     #[arg(long)]
     pub(crate) wait_for_token: bool,
+    /// Make this directory, if it is missing, for a module that keeps its tokens in files
+    #[arg(long, value_name = "DIR")]
+    pub(crate) token_dir: Option<PathBuf>,
+    /// Run a pcscd of this agent's own, and restart it if it ends
+    #[arg(long)]
+    pub(crate) pcscd: bool,
+    /// If no token that matches has a PIN, initialise the one blank token with this label and the
+    /// PIN. Its SO PIN is random and is thrown away, so nothing can ever unblock it
+    #[arg(long, value_name = "LABEL", value_parser = token_label, conflicts_with = "in_memory")]
+    pub(crate) provision: Option<String>,
 
     /// Treat the token as pico-hsm, smartcard-hsm, yubihsm, tpm, softhsm or generic
     #[arg(long)]
@@ -84,7 +101,8 @@ pub(crate) struct Token {
     /// Names the device in logs, and picks its own PIN files
     #[arg(long, value_name = "NAME", value_parser = device_name)]
     pub(crate) device_name: String,
-    /// A directory of this agent's own, where it notes refused PINs. It holds no secret
+    /// A directory of this agent's own, where it notes refused PINs. It holds no secret, but
+    /// for the SO PIN while --provision is at work
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: PathBuf,
     /// Pick the token by its label

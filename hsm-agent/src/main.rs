@@ -1,8 +1,10 @@
 //! Serves one PKCS#11 token to the hsm-secrets operator.
 
 mod cli;
+mod discover;
 mod export;
 mod opensc;
+mod pcscd;
 mod serve;
 mod setup;
 mod token;
@@ -19,6 +21,8 @@ fn main() -> ExitCode {
         (Some(Command::Init(init)), _) => setup::initialize(&init),
         (Some(Command::LocateSofthsm), _) => setup::locate_softhsm(),
         (Some(Command::Export(export)), _) => export::run(export).await,
+        (Some(Command::Discover(discover)), _) => discover::run(*discover, stop).await,
+        (Some(Command::Pcscd { agent }), _) => pcscd::become_pcscd(agent),
         (None, Some((token, serve))) => serve::run(token, serve, stop).await,
         (None, None) => anyhow::bail!("nothing to do; see --help"),
     })

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use hsm_core::{HsmClient, MemoryClient};
-use hsm_daemon::{DirectoryLock, Probe, Stop, listen, serve_probes};
-use hsm_pkcs11::{Pkcs11Client, Pkcs11Config};
-use hsm_trust::{Identity, Role};
+use hsm_daemon::{DirectoryLock, Probe, Stop, create_private_dir, listen, serve_probes};
+use hsm_pkcs11::{Pkcs11Client, Pkcs11Config, Provision};
+use hsm_trust::{LiveIdentity, Role};
 
 use crate::{
     cli::{Serve, Token},
+    pcscd::Pcscd,
     token,
 };
 
@@ -30,20 +31,22 @@ pub(crate) async fn run(token: Token, args: Serve, stop: Stop) -> Result<()> {
     let config =
         files.map(|(module, pin_file)| token::configure(&token, module, pin_file)).transpose()?;
     let _lock = DirectoryLock::take(&token.state_dir)?;
-    let tls = Identity::from_files(
+    let tls = LiveIdentity::from_files(
         Role::Agent,
         &args.tls_cert_file,
         &args.tls_key_file,
         &args.tls_client_ca_file,
     )?
-    .server_config()?;
+    .server_config();
     let listener = listen(args.listen, "--listen").await?;
     let probes = listen(args.health_listen, "--health-listen").await?;
     let (address, health) = (listener.local_addr()?, probes.local_addr()?);
 
+    args.token_dir.as_deref().map(create_private_dir).transpose()?;
+    let mut pcscd = if args.pcscd { Some(Pcscd::start().await?) } else { None };
     let agent = match config {
         Some(config) => {
-            let token = Arc::new(Pkcs11Client::start(tune(config, &args))?);
+            let token = Arc::new(Pkcs11Client::start(tune(config, &token, &args))?);
             Agent { device: token.clone(), token: Some(token) }
         }
         None => {
@@ -65,21 +68,27 @@ pub(crate) async fn run(token: Token, args: Serve, stop: Stop) -> Result<()> {
         ended = announce => ended,
         served = hsm_remote::serve(agent.device.clone(), listener, tls, stop.cancelled()) => served.map_err(Into::into),
         served = serve_probes(probes, agent.clone()) => served.context("the health endpoint has failed"),
+        Some(never) = async { Some(pcscd.as_mut()?.keep_running().await) } => match never {},
     };
     if let Some(token) = &agent.token
         && let Err(error) = token.close().await
     {
         tracing::warn!(%error, "the token was not closed");
     }
+    if let Some(pcscd) = pcscd {
+        pcscd.stop().await;
+    }
     result
 }
 
-fn tune(mut config: Pkcs11Config, args: &Serve) -> Pkcs11Config {
+fn tune(mut config: Pkcs11Config, token: &Token, args: &Serve) -> Pkcs11Config {
     config.overrides.profile = args.profile;
     config.overrides.max_objects = args.max_objects;
     config.overrides.object_bytes = args.object_bytes;
     config.write_lock = args.write_lock.clone();
     config.scrub_interval = Duration::from_hours(args.scrub_hours.into());
+    config.provision =
+        args.provision.as_ref().map(|it| Provision::new(it, token.state_dir.join("provisioning")));
     config
 }
 

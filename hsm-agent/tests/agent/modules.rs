@@ -40,12 +40,15 @@ async fn softhsm_conforms_when_treated_as_a_card() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn opencryptoki_conforms() -> Result<()> {
-    conforms(&Rig::opencryptoki()?, &[], "generic", KeyProtection::Stored).await
+    let rig = Rig::opencryptoki()?;
+    rig.initialize("one")?;
+    conforms(&rig, &[], "generic", KeyProtection::Stored).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_tpm_conforms() -> Result<()> {
     let (rig, _swtpm) = Rig::tpm()?;
+    rig.initialize("one")?;
     conforms(&rig, &[], "tpm", KeyProtection::Stored).await
 }
 
@@ -53,6 +56,7 @@ async fn a_tpm_conforms() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn ten_restarts_with_a_wrong_pin_lock_nothing() -> Result<()> {
     let rig = Rig::opencryptoki()?;
+    rig.initialize("one")?;
     rig.write("pin", "000000")?;
     for _ in 0..10 {
         assert!(rig.refusal(&[])?.contains("wrong PIN"));

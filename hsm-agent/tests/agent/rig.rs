@@ -21,12 +21,14 @@ pub(crate) struct Rig {
     pub(crate) module: PathBuf,
     pub(crate) env: Vec<(&'static str, String)>,
     /// Goes before each command.
-    wrapper: Vec<&'static str>,
-    operator: Identity,
+    pub(crate) wrapper: Vec<&'static str>,
+    pub(crate) operator: Identity,
+    authority: Authority,
 }
 
 pub(crate) struct Agent {
     pub(crate) process: Process,
+    pub(crate) address: String,
     pub(crate) device: RemoteClient,
     pub(crate) probes: Http,
 }
@@ -34,26 +36,34 @@ pub(crate) struct Agent {
 impl Rig {
     pub(crate) fn new(module: PathBuf) -> Result<Self> {
         let authority = Authority::generate()?;
-        let (agent, operator) = (authority.issue(Role::Agent)?, authority.issue(Role::Operator)?);
         let rig = Self {
             directory: scratch("hsm-agent-")?,
             module,
             env: Vec::new(),
             wrapper: Vec::new(),
-            operator,
+            operator: authority.issue(Role::Operator)?,
+            authority,
         };
-        for (name, text) in [
-            ("tls.crt", agent.certificate()),
-            ("tls.key", agent.expose_key()),
-            ("ca.crt", agent.authority()),
-        ] {
-            rig.write(name, text)?;
-        }
+        rig.certify(Role::Agent)?;
         // As `echo` would write it.
         rig.write("pin", &format!("{PIN}\n"))?;
         // The one that openCryptoki's token comes with.
         rig.write("so-pin", "87654321")?;
         Ok(rig)
+    }
+
+    pub(crate) fn certify(&self, role: Role) -> Result<()> {
+        let identity = self.authority.issue(role)?;
+        self.write("tls.crt", identity.certificate())?;
+        self.write("tls.key", identity.expose_key())?;
+        self.write("ca.crt", identity.authority())
+    }
+
+    /// Moves the agent's files and the operator to a new authority.
+    pub(crate) fn rotate(&mut self) -> Result<()> {
+        self.authority = Authority::generate()?;
+        self.operator = self.authority.issue(Role::Operator)?;
+        self.certify(Role::Agent)
     }
 
     /// SoftHSM, with a token for each label.
@@ -69,7 +79,7 @@ impl Rig {
         Ok(rig)
     }
 
-    /// openCryptoki's soft token. Its paths are fixed, so each command gets namespaces of its own,
+    /// openCryptoki's soft token, blank. Its paths are fixed, so each command gets namespaces of its own,
     /// with a daemon of its own, and leaves the machine's tokens alone.
     pub(crate) fn opencryptoki() -> Result<Self> {
         let mut rig = Self::new(tools::OPENCRYPTOKI.locate()?)?;
@@ -92,11 +102,10 @@ impl Rig {
         let namespaces =
             ["--map-root-user", "--mount", "--ipc", "--pid", "--mount-proc", "--kill-child"];
         rig.wrapper = [&["unshare"][..], &namespaces, &["sh", "-ec", enter, "sh"]].concat();
-        rig.initialize("one")?;
         Ok(rig)
     }
 
-    /// tpm2-pkcs11, and the software TPM that it talks to.
+    /// tpm2-pkcs11 with no token, and the software TPM that it talks to.
     pub(crate) fn tpm() -> Result<(Self, Process)> {
         let mut rig = Self::new(tools::TPM2_PKCS11.locate()?)?;
         let mut swtpm = rig.command(tools::SWTPM.locate()?);
@@ -112,7 +121,6 @@ impl Rig {
             ensure!(rig.file("tpm").exists() && rig.file("tpm.ctrl").exists());
             Ok(())
         })?;
-        rig.initialize("one")?;
         Ok((rig, swtpm))
     }
 
@@ -177,6 +185,7 @@ impl Rig {
                 self.operator.client_config()?,
             )?,
             probes: Http::new(format!("http://{health}")),
+            address,
         })
     }
 

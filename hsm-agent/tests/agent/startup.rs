@@ -4,6 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use hsm_core::{DeviceError, DeviceState, HsmClient};
+use hsm_remote::RemoteClient;
+use hsm_testkit::eventually;
+use hsm_trust::Role;
 
 use crate::rig::{AGENT, PIN, Rig};
 
@@ -95,5 +98,22 @@ async fn opensc_is_loaded_with_its_file_cache_off() -> Result<()> {
         configuration.contains("framework pkcs15")
             && configuration.contains("use_file_caching = no;")
     );
+    Ok(())
+}
+
+#[test]
+fn new_certificates_are_used_without_a_restart() -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let _entered = runtime.enter();
+    let mut rig = Rig::softhsm(&["one"])?;
+    let agent = rig.start(&[])?;
+    let former = rig.operator.client_config()?;
+    rig.rotate()?;
+    let ask = |tls| {
+        let client = RemoteClient::new(&agent.address, Role::Agent.server_name(), tls)?;
+        anyhow::Ok(runtime.block_on(client.info())?)
+    };
+    eventually("the new authority is accepted", || ask(rig.operator.client_config()?))?;
+    assert!(ask(former).is_err());
     Ok(())
 }

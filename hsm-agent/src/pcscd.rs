@@ -1,0 +1,94 @@
+//! A pcscd of the agent's own, so that no other process shares its card.
+
+use std::{
+    convert::Infallible,
+    env, io,
+    os::unix::process::{CommandExt, parent_id},
+    path::Path,
+    process::{self, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use hsm_daemon::remove_if_present;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    net::UnixStream,
+    process::{Child, Command},
+    time::{sleep, timeout},
+};
+
+const SOCKET: &str = "/run/pcscd/pcscd.comm";
+const PID_FILE: &str = "/run/pcscd/pcscd.pid";
+
+const START_DEADLINE: Duration = Duration::from_secs(30);
+const STOP_DEADLINE: Duration = Duration::from_secs(3);
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Pcscd(Child);
+
+impl Pcscd {
+    /// Returns once it listens. Call it on the main thread: the child ends with the calling thread.
+    pub(crate) async fn start() -> Result<Self> {
+        ensure!(!listens().await, "another pcscd listens on {SOCKET}; stop it, or drop --pcscd");
+        // In a restarted container the old id is some other process's, and pcscd would not start.
+        [SOCKET, PID_FILE].map(Path::new).into_iter().try_for_each(remove_if_present)?;
+        let mut child = Command::new(env::current_exe()?)
+            .args(["pcscd", &process::id().to_string()])
+            .stdin(Stdio::null())
+            .stdout(io::stderr())
+            .kill_on_drop(true)
+            .spawn()
+            .context("pcscd can't be started")?;
+        let listening = async {
+            while !listens().await {
+                if let Some(status) = child.try_wait()? {
+                    bail!("pcscd has ended ({status}); install it, and make /run/pcscd writable");
+                }
+                sleep(Duration::from_millis(20)).await;
+            }
+            Ok(())
+        };
+        timeout(START_DEADLINE, listening).await.context("pcscd does not begin to listen")??;
+        tracing::info!(pid = child.id(), "pcscd runs");
+        Ok(Self(child))
+    }
+
+    pub(crate) async fn keep_running(&mut self) -> Infallible {
+        loop {
+            let ended = self.0.wait().await.map_or_else(|it| it.to_string(), |it| it.to_string());
+            tracing::warn!(ended, "pcscd is started again");
+            sleep(RESTART_PAUSE).await;
+            match Self::start().await {
+                Ok(next) => *self = next,
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "pcscd does not start"),
+            }
+        }
+    }
+
+    /// Lets it release the reader. If it takes too long, dropping it kills it.
+    pub(crate) async fn stop(mut self) {
+        let pid = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if pid.is_some_and(|pid| kill_process(pid, Signal::INT).is_ok()) {
+            drop(timeout(STOP_DEADLINE, self.0.wait()).await);
+        }
+    }
+}
+
+async fn listens() -> bool {
+    UnixStream::connect(SOCKET).await.is_ok()
+}
+
+/// Runs in the child. Asking to end with the parent between fork and exec would take `unsafe`.
+pub(crate) fn become_pcscd(agent: u32) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    ensure!(parent_id() == agent, "the agent has ended already");
+    let run = |program| process::Command::new(program).arg("--foreground").exec();
+    // Only root has /usr/sbin in its path.
+    let error = match run("pcscd") {
+        error if error.kind() == io::ErrorKind::NotFound => run("/usr/sbin/pcscd"),
+        error => error,
+    };
+    Err(error).context("pcscd can't be run; install it, or drop --pcscd")
+}
