@@ -79,7 +79,7 @@ labels:
   {{- end -}}
 {{- end -}}
 {{- if $go -}}
-  {{- fail (printf "%s (%s) still names the Go operator's image, which this chart can't run. Set image.repository and image.tag to this operator's, and agentImage and discoveryImage to null" $key $image) -}}
+  {{- fail (printf "%s (%s) still names the Go operator's image, which this chart can't run. Set image.repository and image.tag to this operator's, and empty the repository and tag of agentImage and discoveryImage" $key $image) -}}
 {{- end -}}
 {{- $image -}}
 {{- end -}}
