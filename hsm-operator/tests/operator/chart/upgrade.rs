@@ -63,8 +63,9 @@ fn a_release_of_the_go_chart_upgrades_with_its_values_reused() -> Result<()> {
     // Unless it applies server-side, Helm changes nothing in an object while adopting it.
     upgrade("image.repository=new")?;
     assert_eq!(ensured()?, None);
-    upgrade("cluster.autoJoin=true")?;
-    assert_eq!(cluster.get("hsmcluster", RELEASE)?["spec"]["autoJoin"], true);
+    upgrade("cluster.agent.tolerations[0].key=hsm")?;
+    let spec = cluster.get("hsmcluster", RELEASE)?["spec"].take();
+    assert_eq!(spec["agent"]["tolerations"][0]["key"], "hsm");
     cluster.get("clusterrole", "hsm-secrets-admin")?;
 
     cluster.helm(&["uninstall", RELEASE], "")?;
