@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use hsm_core::DeviceError;
+
 use crate::{Selector, module::Fault};
 
 /// Why a token does not open. It never holds a PIN.
@@ -100,6 +102,17 @@ pub enum OpenError {
 fn list(tokens: &[Selector]) -> String {
     let tokens: Vec<_> = tokens.iter().map(|token| format!("[{token}]")).collect();
     if tokens.is_empty() { "none".into() } else { tokens.join(" ") }
+}
+
+impl OpenError {
+    pub(crate) fn for_callers(&self) -> DeviceError {
+        match self {
+            Self::PinLength { .. } | Self::WrongPin | Self::FinalTry | Self::Locked => {
+                DeviceError::LoginRefused(self.to_string())
+            }
+            _ => DeviceError::Unavailable(self.to_string()),
+        }
+    }
 }
 
 impl From<Fault> for OpenError {

@@ -38,19 +38,21 @@ pub(crate) type Opening = Option<Result<(), OpenError>>;
 
 /// What the token held when it was last read or changed, or why that is not known.
 #[derive(Clone)]
-pub(crate) struct Memory(Arc<Mutex<Result<Ledger, String>>>);
+pub(crate) struct Memory(Arc<Mutex<Result<Ledger, DeviceError>>>);
 
 impl Memory {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(Mutex::new(Err("the token is being opened".into()))))
+        Self(Arc::new(Mutex::new(Err(DeviceError::Unavailable(
+            "the token is being opened".into(),
+        )))))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Result<Ledger, String>> {
+    fn lock(&self) -> MutexGuard<'_, Result<Ledger, DeviceError>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn with<T>(&self, look: impl FnOnce(&mut Ledger) -> T) -> Result<T, DeviceError> {
-        self.lock().as_mut().map(look).map_err(|cause| DeviceError::Unavailable(cause.clone()))
+        self.lock().as_mut().map(look).map_err(|cause| cause.clone())
     }
 }
 
@@ -104,7 +106,7 @@ impl Worker {
 
     pub(crate) fn stop(&mut self) {
         self.stopped = true;
-        self.close("the client was closed".into());
+        self.close(DeviceError::Unavailable("the client was closed".into()));
     }
 
     fn upkeep(&mut self) {
@@ -113,7 +115,7 @@ impl Worker {
                 Ok(()) => self.token.follow_pins(),
                 Err(fault) => {
                     tracing::warn!(%fault, "the token is gone");
-                    self.close(fault.to_string());
+                    self.close(DeviceError::Unavailable(fault.to_string()));
                     self.next_reading = Some(Instant::now());
                 }
             }
@@ -124,7 +126,7 @@ impl Worker {
         }
     }
 
-    fn close(&mut self, cause: String) {
+    fn close(&mut self, cause: DeviceError) {
         *self.memory.lock() = Err(cause);
         self.volume = None;
         self.token.close();
@@ -141,10 +143,11 @@ impl Worker {
         let result = match loaded {
             Ok((volume, ledger)) => Ok(self.serve(volume, ledger)),
             Err(error) => {
-                self.close(error.to_string());
+                let cause = error.for_callers();
+                self.close(cause.clone());
                 self.next_reading = Some(Instant::now() + self.pause.min(longest_pause));
                 self.pause = longest_pause.min(self.pause * 2);
-                Err(DeviceError::Unavailable(error.to_string()))
+                Err(cause)
             }
         };
         let earlier = self.opening.send_replace(Some(outcome.clone()));

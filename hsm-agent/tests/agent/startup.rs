@@ -72,6 +72,16 @@ async fn each_reason_not_to_start_is_named() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_operator_can_tell_a_wrong_pin_from_a_missing_token() -> Result<()> {
+    let rig = Rig::softhsm(&["one"])?;
+    std::fs::write(rig.file("pin"), "135790")?;
+    let mut agent = rig.launch(&["--wait-for-token"])?;
+    agent.await_readiness(503, "wrong PIN")?;
+    assert!(matches!(agent.device.inventory(None).await, Err(DeviceError::LoginRefused(_))));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn told_to_wait_it_is_live_but_not_ready_until_the_token_opens() -> Result<()> {
     let rig = Rig::softhsm(&[])?;
     let mut agent = rig.launch(&["--wait-for-token"])?;
