@@ -110,6 +110,8 @@ pub struct Listing {
     pub paths: Vec<SecretPath>,
     /// Whether paths may be missing, or listed although deleted.
     pub stale: bool,
+    /// How many of the Go operator's secrets are left out, for their name or their size.
+    pub unfit: usize,
 }
 
 /// An acknowledged write or delete.

@@ -101,6 +101,12 @@ impl Store {
             Some(gap) if staleness == Staleness::Refuse => return Err(gap),
             gap => listed.stale |= gap.is_some(),
         }
+        let is_unfit = |it: &&Resolved| {
+            matches!(it.outcome, Outcome::Unfit(_))
+                && it.name.starts_with(prefix)
+                && it.disposable_on.iter().any(|count| *count > 0)
+        };
+        listed.unfit = names.iter().filter(is_unfit).count();
         let older = names.into_iter().filter_map(|resolved| match resolved.outcome {
             Outcome::Live(path, _) if path.as_str().starts_with(prefix) => Some(path),
             _ => None,

@@ -248,10 +248,22 @@ impl Api {
     }
 
     pub(crate) async fn names(&mut self, query: &str) -> Result<Vec<String>> {
+        let (names, omission) = self.names_and_omission(query).await?;
+        omission.iter().for_each(|omission| crate::output::note(omission));
+        Ok(names)
+    }
+
+    pub(crate) async fn names_and_omission(
+        &mut self,
+        query: &str,
+    ) -> Result<(Vec<String>, Option<String>)> {
         let data = self.get(&format!("/hsm/secrets?{query}")).await?;
         if data["stale"] == true {
             crate::output::note("too few devices answer to prove that the list is complete");
         }
-        Ok(items(&data["secrets"]).iter().map(word).collect())
+        let omission = data["unfit"].as_u64().map(|count| {
+            format!("{count} of the Go operator's secrets are left out, for their name or size; `kubectl hsm migrate --dry-run` names them")
+        });
+        Ok((items(&data["secrets"]).iter().map(word).collect(), omission))
     }
 }

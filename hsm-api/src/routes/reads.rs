@@ -46,6 +46,9 @@ pub(super) async fn list(State(api): State<Shared>, caller: Who, options: Option
     let paths = listing.paths.iter().filter(|path| caller.may(Verb::List, path));
     let paths: Vec<_> = paths.map(SecretPath::as_str).collect();
     let mut data = json!({ "count": paths.len(), "secrets": paths, "stale": listing.stale });
+    if listing.unfit > 0 {
+        data["unfit"] = listing.unfit.into();
+    }
     if !options.prefix.is_empty() {
         data["prefix"] = options.prefix.into();
     }

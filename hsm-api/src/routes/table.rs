@@ -88,7 +88,7 @@ pub(super) fn routes() -> Vec<Route> {
             "service:string version:string mode:string description:string"),
 
         route("GET /hsm/secrets", Somewhere(List), reads::list, "The paths that the caller may list",
-            "secrets:strings count:integer prefix:string stale:boolean").asks("prefix:string stale:boolean"),
+            "secrets:strings count:integer prefix:string stale:boolean unfit:integer").asks("prefix:string stale:boolean"),
         route("GET /hsm/watch", Somewhere(List), watch::watch, "Changes of those paths, as server-sent events", "")
             .asks("prefix:string"),
         route("GET /hsm/secrets/{path}", OnPath(Read), reads::secret, "A secret, with its values in base64",

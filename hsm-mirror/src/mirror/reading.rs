@@ -93,7 +93,7 @@ impl Mirror {
         };
         let paths = keys.iter().rev().filter_map(RecordKey::path);
         let open = paths.filter(|path| path.as_str().starts_with(prefix)).cloned().collect();
-        Ok(Scan { open, listing: Listing { paths: Vec::new(), stale } })
+        Ok(Scan { open, listing: Listing { stale, ..Listing::default() } })
     }
 
     /// The settled copy of a path. If there is none, the newest is settled first.

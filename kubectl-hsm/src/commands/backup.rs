@@ -54,7 +54,8 @@ pub(super) async fn backup(
         "a backup needs the right to list and read every secret; bind the role hsm-secrets-reader"
     );
 
-    let (mut backup, names) = (Backup::default(), api.names("stale=false").await?);
+    let (names, omission) = api.names_and_omission("stale=false").await?;
+    let mut backup = Backup::default();
     for name in progress("Reading", names.len()).wrap_iter(names.iter()) {
         if let Some(stored) = api.read(name).await? {
             backup.secrets.insert(SecretPath::from_stored(name)?, stored.content);
@@ -71,7 +72,7 @@ pub(super) async fn backup(
     };
     write().with_context(|| format!("{file:?} can't be written"))?;
     say!("Backed up {} secrets to {file:?}.", backup.secrets.len());
-    Ok(())
+    omission.map_or(Ok(()), |omission| bail!("the backup is not whole: {omission}"))
 }
 
 /// All of the file is checked before the operator hears of it.

@@ -158,3 +158,15 @@ fn three_tokens_that_disagree_read_the_same_through_kills_in_a_migration() -> Re
     dev.kill_agent(2)?;
     assert_serves(&dev, &expected)
 }
+
+#[test]
+fn a_secret_that_has_no_path_here_is_not_left_out_of_a_backup_in_silence() -> Result<()> {
+    let (directory, (mut objects, _)) = (scratch()?, fixture()?);
+    objects.push(("a name/k".into(), b"v".into()));
+    let dev = with_tokens(directory.path(), &[objects])?;
+    let shell = Shell::new(&dev)?;
+    shell.write("phrase", "open sesame")?;
+    shell.refuses("hsm backup all.age --passphrase-file phrase", "not whole: 1 of the Go")?;
+    assert!(shell.home.path().join("all.age").exists());
+    Ok(())
+}
