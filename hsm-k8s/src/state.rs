@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client,
-    api::{ObjectMeta, Patch},
+    api::{ObjectMeta, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 
@@ -67,16 +67,14 @@ impl ClusterState {
         created.map(drop).map_err(|it| Error::State("the ConfigMap hsm-secrets-set", describe(&it)))
     }
 
-    /// Creates this HSMCluster if there is none at all.
-    pub async fn ensure_cluster(&self, cluster: &HSMCluster) -> Result<(), Error> {
+    /// Writes this HSMCluster in Helm's name, for a release that could not hold it yet.
+    pub async fn ensure_cluster(&self, cluster: &Value) -> Result<(), Error> {
         let clusters = Api::<HSMCluster>::all(self.client.clone());
-        let ensure = async {
-            if clusters.list_metadata(&Default::default()).await?.items.is_empty() {
-                unless_overtaken(clusters.create(&Default::default(), cluster).await)?;
-            }
-            Ok(())
-        };
-        ensure.await.map_err(|it| Error::State("the HSMCluster", describe(&it)))
+        let (name, as_helm) =
+            (cluster["metadata"]["name"].as_str(), PatchParams::apply("helm").force());
+        let applied =
+            clusters.patch(name.unwrap_or_default(), &as_helm, &Patch::Apply(cluster)).await;
+        applied.map(drop).map_err(|it| Error::State("the HSMCluster", describe(&it)))
     }
 
     async fn pin_secret(&self) -> Result<PinSecret, Error> {

@@ -7,7 +7,7 @@ use std::{
 
 use clap::{Args, Parser, Subcommand};
 use hsm_daemon::LogArgs;
-use hsm_k8s::{DEFAULT_OPERATOR_NAME, HSMCluster};
+use hsm_k8s::DEFAULT_OPERATOR_NAME;
 
 /// Mirrors secrets across hardware security modules and delivers them to Kubernetes
 #[derive(Parser)]
@@ -75,9 +75,9 @@ pub(crate) struct Run {
     /// Bring the custom resource definitions up to date first
     #[arg(long)]
     pub(crate) install_crds: bool,
-    /// Create this HSMCluster if there is none
-    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<HSMCluster>(text))]
-    pub(crate) ensure_cluster: Option<HSMCluster>,
+    /// Apply this HSMCluster first, as the chart asks in an upgrade from the Go operator's
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<serde_json::Value>(text))]
+    pub(crate) ensure_cluster: Option<serde_json::Value>,
     #[command(flatten)]
     pub(crate) identity: Identity,
 }

@@ -48,6 +48,11 @@ impl Http {
         other
     }
 
+    /// The same client, with no open connection.
+    pub fn reconnected(&self) -> Self {
+        Self { headers: self.headers.clone(), ..Self::new(&self.base) }
+    }
+
     /// The same client, with no headers.
     pub fn bare(&self) -> Self {
         Self { headers: Vec::new(), ..self.clone() }

@@ -3,6 +3,18 @@
 {{- if and .Release.IsUpgrade (not (.Capabilities.APIVersions.Has "hsm.j5t.io/v1alpha1/HSMCluster")) }}true{{ end -}}
 {{- end -}}
 
+{{/*
+Not empty in that upgrade and in the next. That one adopts the object, and Helm may then take it
+for being up to date already. The operator's second write takes the mark off.
+*/}}
+{{- define "hsm.operatorWritesCluster" -}}
+{{- if include "hsm.clusterKindUnknown" . -}}true
+{{- else if .Release.IsUpgrade -}}
+  {{- $live := lookup "hsm.j5t.io/v1alpha1" "HSMCluster" "" (include "hsm.fullname" .) -}}
+  {{- dig "metadata" "annotations" "hsm.j5t.io/outside-the-release" "" $live -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "hsm.clusterSpec" -}}
 {{- $tls := .Values.agentTls | default dict -}}
 {{- $pullPolicy := (.Values.image).pullPolicy | default "IfNotPresent" -}}
@@ -39,17 +51,20 @@ spec:
 {{- end -}}
 
 {{/*
-The HSMCluster for the operator to create. The annotations let the next upgrade adopt it. Until
+The HSMCluster for the operator to write. The annotations let the next upgrade adopt it. Until
 then an uninstall does not know it, so it belongs to the ClusterRole, and goes when that does.
 */}}
 {{- define "hsm.ensuredCluster" -}}
-{{- if not (include "hsm.on" (.Values.crds).install) -}}
+{{- if and (include "hsm.clusterKindUnknown" .) (not (include "hsm.on" (.Values.crds).install)) -}}
   {{- fail "the kind HSMCluster is unknown and crds.install is false. Set it to true, or first run: kubectl apply --server-side --force-conflicts -f deploy/chart/crds" -}}
 {{- end -}}
 {{- $cluster := include "hsm.cluster" . | fromYaml -}}
 {{- $_ := set $cluster.metadata "annotations" (dict
   "meta.helm.sh/release-name" .Release.Name
   "meta.helm.sh/release-namespace" .Release.Namespace) -}}
+{{- if include "hsm.clusterKindUnknown" . -}}
+  {{- $_ := set $cluster.metadata.annotations "hsm.j5t.io/outside-the-release" "true" -}}
+{{- end -}}
 {{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (print (include "hsm.fullname" .) "-manager-role") -}}
   {{- $owner := dict "apiVersion" .apiVersion "kind" .kind "name" .metadata.name "uid" .metadata.uid -}}
   {{- $_ := set $cluster.metadata "ownerReferences" (list $owner) -}}

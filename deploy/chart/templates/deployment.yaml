@@ -89,7 +89,7 @@ spec:
             {{- if include "hsm.on" (.Values.crds).install }}
             - --install-crds
             {{- end }}
-            {{- if include "hsm.clusterKindUnknown" . }}
+            {{- if include "hsm.operatorWritesCluster" . }}
             - {{ print "--ensure-cluster=" (include "hsm.ensuredCluster" .) | quote }}
             {{- end }}
             {{- if (.Values.config).verboseLogging }}

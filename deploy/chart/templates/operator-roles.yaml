@@ -12,8 +12,8 @@ rules:
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
-  {{- if include "hsm.clusterKindUnknown" . }}
-  - { apiGroups: [hsm.j5t.io], resources: [hsmclusters], verbs: [create] }
+  {{- if include "hsm.operatorWritesCluster" . }}
+  - { apiGroups: [hsm.j5t.io], resources: [hsmclusters], resourceNames: [{{ include "hsm.fullname" . | quote }}], verbs: [create, patch] }
   {{- end }}
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
   - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }

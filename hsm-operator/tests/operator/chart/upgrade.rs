@@ -56,13 +56,13 @@ fn a_release_of_the_go_chart_upgrades_with_its_values_reused() -> Result<()> {
     eventually("the operator may install its CRDs", || {
         cluster.kubectl(&[operator, "apply", "--server-side", "-f", &crds])
     })?;
-    eventually("the HSMCluster is created", || {
-        cluster.kubectl_with_input(&[operator, "create", "-f", "-"], &object)
-    })?;
+    let as_helm =
+        [operator, "apply", "--server-side", "--field-manager=helm", "--force-conflicts", "-f-"];
+    eventually("the HSMCluster is created", || cluster.kubectl_with_input(&as_helm, &object))?;
 
     // Unless it applies server-side, Helm changes nothing in an object while adopting it.
     upgrade("image.repository=new")?;
-    assert_eq!(ensured()?, None);
+    cluster.kubectl_with_input(&as_helm, &ensured()?.context("the adoption is left to Helm")?)?;
     upgrade("cluster.agent.tolerations[0].key=hsm")?;
     let spec = cluster.get("hsmcluster", RELEASE)?["spec"].take();
     assert_eq!(spec["agent"]["tolerations"][0]["key"], "hsm");

@@ -105,7 +105,8 @@ fn pause(site: &Site, node: &Node, load: &Load) -> Result<()> {
     let outcome = load.during(&new.api, || {
         node.signal(&owner, Signal::STOP)?;
         let waiting = [(guarded, "contested"), (plain, "late")].map(|(api, path)| {
-            let body = body.clone();
+            // On waking, a server closes the connections that it last saw idle.
+            let (api, body) = (api.reconnected(), body.clone());
             thread::spawn(move || api.secret("PUT", path, body).map(|answer| answer.body))
         });
         await_successor(site, &owner)?;

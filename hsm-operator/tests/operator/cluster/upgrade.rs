@@ -65,10 +65,8 @@ fn an_upgrade_from_the_go_chart_deletes_and_changes_no_secret() -> Result<()> {
             values["cluster"]["discovery"]["rescanInterval"] = "10s".into();
             site.chart("upgrade", &values)?;
             site.await_installed()?;
-            assert_eq!(
-                site.get("hsmcluster", RELEASE)?["spec"]["discovery"]["rescanInterval"],
-                "10s"
-            );
+            let spec = site.get("hsmcluster", RELEASE)?["spec"].take();
+            assert_eq!(spec["discovery"]["rescanInterval"], "10s");
             await_agent(site, "1-1", 2)?;
             assert_untouched(site, &before)
         })?;
