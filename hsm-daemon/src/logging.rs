@@ -29,6 +29,8 @@ impl LogArgs {
         let filter = Targets::new()
             .with_default(LevelFilter::WARN.min(self.log_level.into()))
             .with_target("kube", LevelFilter::OFF)
+            // It logs an error for each mechanism of a token that it has no name for.
+            .with_target("cryptoki::mechanism", LevelFilter::OFF)
             .with_target("hsm_", self.log_level)
             .with_target("hsm_audit", Level::INFO);
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);

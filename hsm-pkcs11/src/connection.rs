@@ -137,8 +137,13 @@ impl Connection {
         }
         self.check_length(new)?;
         let configured = self.configured()?;
+        let source_lags = configured.pin != *new;
         self.lag.note(configured, old, new);
-        self.set_pin(old, new).inspect(|()| self.lag.mark())
+        self.set_pin(old, new)?;
+        if source_lags {
+            self.lag.mark();
+        }
+        Ok(())
     }
 
     pub(crate) fn has_pin(&self, pin: &Pin) -> bool {

@@ -29,6 +29,7 @@ use crate::{
 
 /// In the order of `Certificates::secret_names`.
 type Held = Vec<Option<Arc<Secret>>>;
+type Watched = Vec<(String, Store<Secret>)>;
 const SERVER: usize = 3;
 const AUTHORITY: usize = 4;
 
@@ -36,7 +37,7 @@ pub(super) struct TlsSecrets {
     secrets: Api<Secret>,
     pub(super) identities: Identities,
     /// Each is watched by its name, so that no other Secret is ever held in memory.
-    watched: watch::Sender<Option<Vec<(String, Store<Secret>)>>>,
+    watched: watch::Sender<Option<Watched>>,
 }
 
 /// How the certificates stand.

@@ -51,9 +51,7 @@ fn examine(device: &Value) -> Vec<String> {
     let (name, mut problems) = (word(&device["name"]), Vec::new());
     if device["present"] == false && matches!(device["standing"].as_str(), Some("lost" | "removed"))
     {
-        problems.push(format!(
-            "device {name} has left the set; unplug it, and drop any --agent for it"
-        ));
+        problems.push(format!("device {name} has left the set; unplug it, or drop its --agent"));
     } else if let Some(error) = device["error"].as_str() {
         problems.push(format!("device {name}: {error}; check the stick and its agent's log"));
     } else if let Some(lag @ 1..) = device["lag"].as_u64() {

@@ -64,6 +64,7 @@ fn a_release_of_the_go_chart_upgrades_with_its_values_reused() -> Result<()> {
     upgrade("image.repository=new")?;
     cluster.kubectl_with_input(&as_helm, &ensured()?.context("the adoption is left to Helm")?)?;
     upgrade("cluster.agent.tolerations[0].key=hsm")?;
+    assert_eq!(ensured()?, None);
     let spec = cluster.get("hsmcluster", RELEASE)?["spec"].take();
     assert_eq!(spec["agent"]["tolerations"][0]["key"], "hsm");
     cluster.get("clusterrole", "hsm-secrets-admin")?;
