@@ -30,7 +30,8 @@ rules:
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies], verbs: [list, watch] }
-  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
   - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }

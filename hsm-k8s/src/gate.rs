@@ -33,7 +33,7 @@ const REMEMBER: Duration = Duration::from_secs(10);
 const MOST_REMEMBERED: usize = 4096;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-const SESSION_SECRET: &str = "hsm-api-session-key";
+pub(crate) const SESSION_SECRET: &str = "hsm-api-session-key";
 const SESSION_FIELD: &str = "key";
 
 /// Each verb, as RBAC names it. The resources are virtual: only this gate gives them a meaning.

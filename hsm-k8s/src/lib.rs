@@ -17,8 +17,11 @@ mod gate;
 mod installer;
 mod lease;
 mod names;
+mod policies;
+mod recipes;
 mod refusal;
 mod resources;
+mod secret_watches;
 mod state;
 mod status;
 mod sync;
@@ -60,6 +63,16 @@ pub enum Error {
     /// The resources of this kind can't be listed, for the reason given.
     #[error("{0} can't be listed: {1}")]
     List(&'static str, String),
+    /// RBAC does not let the operator list this kind, as the text says.
+    #[error("{0} can't be listed: {1}")]
+    Forbidden(&'static str, String),
+}
+
+impl Error {
+    /// Whether only an administrator can mend it, so that a feature that is optional does without.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::NoCrds | Self::Forbidden(..))
+    }
 }
 
 /// A failed call in a few words. Not for a write of a Secret, whose refusal may quote a value.

@@ -2,6 +2,7 @@
 
 mod cli;
 mod cluster;
+mod controllers;
 mod dev;
 mod metrics;
 mod operator;

@@ -161,6 +161,16 @@ impl Sources {
         self.describe_devices(registry).await?;
         self.describe_certificates(registry);
         gauges(registry, "sync_resources", "HSMSecrets by their status", "status", self.sync.get());
+        if let Some(since) =
+            self.sync.last_check().and_then(|it| it.duration_since(UNIX_EPOCH).ok())
+        {
+            gauge(
+                registry,
+                "sync_last_check_timestamp_seconds",
+                "When an HSMSecret was last looked at",
+                since.as_secs(),
+            );
+        }
         registry.register("api_requests", "Requests to the API", self.requests.clone());
         registry.register(
             "api_request_duration_seconds",

@@ -11,14 +11,13 @@ use futures::future::OptionFuture;
 use hsm_api::{Api, PinRecord, RecordError};
 use hsm_core::{Pin, SetId};
 use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word, write_private};
-use hsm_k8s::SecretSync;
 use hsm_remote::RemoteClient;
 use hsm_store::Store;
 use hsm_trust::Role;
 use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpListener;
 
-use crate::metrics::Metrics;
+use crate::{controllers::Controllers, metrics::Metrics};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -131,7 +130,7 @@ pub(crate) struct Operator<'a> {
     pub(crate) api: Api,
     pub(crate) listener: TcpListener,
     pub(crate) tls: Option<ServerConfig>,
-    pub(crate) sync: Option<SecretSync>,
+    pub(crate) sync: Option<Controllers>,
     pub(crate) metrics: Option<(TcpListener, Metrics)>,
     pub(crate) set_file: Option<&'a Path>,
     pub(crate) health: Health,
@@ -139,13 +138,12 @@ pub(crate) struct Operator<'a> {
 
 impl Operator<'_> {
     pub(crate) async fn run(self, stop: Stop) -> Result<()> {
-        let Self { store, api, listener, tls, mut sync, metrics, set_file, health } = self;
+        let Self { store, api, listener, tls, sync, metrics, set_file, health } = self;
         tracing::info!(address = %listener.local_addr()?, sync = sync.is_some(), "serving");
         health.start(&store);
         let (mut routes, mut scraping) = (api.stop_on(stop.clone()).into_router(), None);
         if let Some((listener, metrics)) = metrics {
             routes = metrics.count_requests(routes);
-            sync = sync.map(|sync| sync.counted_in(metrics.sync_counts()));
             scraping = Some(hsm_api::serve(listener, metrics.routes(None), None, stop.clone()));
         }
         let routes = probe_routes(health).merge(routes);
@@ -156,14 +154,8 @@ impl Operator<'_> {
             );
             anyhow::Ok(())
         };
-        let syncing = async {
-            if let Some(sync) = sync {
-                tokio::spawn(sync.run(stop.clone().cancelled_owned()))
-                    .await
-                    .context("the controller has failed")?;
-            }
-            Ok(())
-        };
+        let syncing =
+            async { OptionFuture::from(sync.map(Controllers::run)).await.unwrap_or(Ok(())) };
         let pinning = async {
             if let Some(file) = set_file.filter(|file| !file.exists())
                 && let Some(Some(set)) = stop.run_until_cancelled(store.set_id()).await

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hsm_daemon::{PinFiles, Stop, create_private_dir, listen, serve_probes};
-use hsm_k8s::{ClusterGate, SecretSync, SyncOptions};
+use hsm_k8s::{ClusterGate, SyncOptions};
 use hsm_trust::{LiveIdentity, Role};
 
 use crate::{
     cli::Serve,
     cluster,
+    controllers::Controllers,
     metrics::Metrics,
     operator::{self, Health, Operator, RecordedPin},
 };
@@ -60,7 +61,8 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             let mut options = SyncOptions::in_namespace(namespace);
             options.operator_name.clone_from(&args.identity.operator_name);
             options.namespace.take_if(|_| args.all_namespaces);
-            sync = Some(SecretSync::start(client.clone(), store.clone(), options).await?);
+            let counts = metrics.as_ref().map(|(_, it)| it.sync_counts()).unwrap_or_default();
+            sync = Some(Controllers::start(&client, &store, &options, counts, &stop).await?);
             let key = hsm_k8s::session_key(&client, namespace).await?;
             api = api.gate(Arc::new(ClusterGate::new(client)), key.expose());
         }

@@ -7,7 +7,8 @@ metadata:
   labels:
     {{- include "hsm.labels" . | nindent 4 }}
 rules:
-  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }

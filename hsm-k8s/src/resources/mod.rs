@@ -2,9 +2,11 @@
 
 mod cluster;
 mod device;
+mod generated;
 mod policy;
 mod pool;
 mod secret;
+mod selector;
 
 pub use cluster::{
     CertificateSource, Certificates, DiscoverySettings, HSMCluster, HSMClusterSpec,
@@ -14,9 +16,11 @@ pub use device::{
     DevicePath, Discovery, HSMDevice, HSMDeviceSpec, Mirroring, PinSecret, Pkcs11, Token,
     TokenKind, UsbMatch,
 };
+pub use generated::*;
 pub use policy::{HSMAccessPolicy, HSMAccessPolicySpec, PolicyVerb, Subject, SubjectKind};
 pub use pool::{HSMPool, HSMPoolSpec, HSMPoolStatus, PoolDevice, ReportingPod};
-pub use secret::{HSMSecret, HSMSecretSpec, HSMSecretStatus, ParentRef};
+pub use secret::*;
+pub use selector::*;
 
 /// As Go writes one: `90s`, `1h30m`.
 const DURATION_PATTERN: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$";

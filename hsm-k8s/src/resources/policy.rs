@@ -1,5 +1,7 @@
 //! The `HSMAccessPolicy` resource. Its doc comments are what `kubectl explain` shows.
 
+use std::collections::BTreeMap;
+
 use hsm_core::{
     SecretPath,
     access::{Caller, PathPattern, Verb},
@@ -7,6 +9,8 @@ use hsm_core::{
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::NamespaceSelector;
 
 /// Who may do what to which paths. Policies only add rights.
 #[derive(
@@ -34,6 +38,12 @@ pub struct HSMAccessPolicySpec {
     pub verbs: Vec<PolicyVerb>,
     /// The namespaces whose HSMSecrets may have the paths.
     pub sync_namespaces: Vec<String>,
+    /// Further such namespaces, by their labels. An empty selector matches all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_namespace_selector: Option<NamespaceSelector>,
+    /// The namespaces whose resources may generate or push secrets at the paths.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub write_namespaces: Vec<String>,
 }
 
 /// A caller, as in a RoleBinding.
@@ -109,8 +119,27 @@ impl HSMAccessPolicySpec {
         }
     }
 
-    pub(crate) fn lets_sync(&self, namespace: &str, path: &SecretPath) -> bool {
-        self.sync_namespaces.iter().any(|it| it == namespace)
-            && self.patterns().any(|paths| paths.matches(path))
+    pub(crate) fn lets_sync(
+        &self,
+        namespace: &str,
+        labels: Option<&BTreeMap<String, String>>,
+        path: &SecretPath,
+    ) -> bool {
+        let is_selected = || {
+            self.sync_namespace_selector
+                .as_ref()
+                .zip(labels)
+                .is_some_and(|(it, labels)| it.matches(labels))
+        };
+        (self.sync_namespaces.iter().any(|it| it == namespace) || is_selected())
+            && self.covers(path)
+    }
+
+    pub(crate) fn lets_write(&self, namespace: &str, path: &SecretPath) -> bool {
+        self.write_namespaces.iter().any(|it| it == namespace) && self.covers(path)
+    }
+
+    fn covers(&self, path: &SecretPath) -> bool {
+        self.patterns().any(|paths| paths.matches(path))
     }
 }

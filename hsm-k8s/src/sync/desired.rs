@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use hsm_core::Versioned;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 
+use super::content::Content;
 use crate::{HSMSecret, names::is_label_text};
 
-pub(super) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
+pub(crate) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
 const PATH_LABEL: &str = "hsm-path";
 
-/// Lets a stale read be told from a newer one.
+/// Lets a stale read be told from a newer one: one for each input, with commas, or `-` for none.
 pub(super) const REVISION: &str = "hsm.j5t.io/revision";
+
+/// Names the resource of a Secret that is to outlive it, and so has no owner reference.
+pub(super) const OWNER: &str = "hsm.j5t.io/owner";
 
 pub(super) fn secret_name(resource: &HSMSecret) -> String {
     Some(resource.spec.secret_name.clone())
@@ -24,37 +27,52 @@ pub(super) fn secret_type(resource: &HSMSecret) -> &str {
     Some(resource.spec.secret_type.as_str()).filter(|name| !name.is_empty()).unwrap_or("Opaque")
 }
 
-pub(super) fn build(resource: &HSMSecret, stored: &Versioned) -> Secret {
-    let mut labels = stored.labels();
-    labels.insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
-    labels.insert(PATH_LABEL.into(), resource.name_any());
-    labels.retain(|name, value| is_label_text(name) && (value.is_empty() || is_label_text(value)));
+pub(super) fn data(content: &Content) -> BTreeMap<String, ByteString> {
+    content
+        .data
+        .iter()
+        .map(|(key, value)| (key.clone(), ByteString(value.expose().into())))
+        .collect()
+}
 
-    let metadata = stored.secret.metadata();
+pub(super) fn build(resource: &HSMSecret, content: &Content) -> Secret {
+    let target = &resource.spec.target;
+    let mut labels = content.first.as_ref().map(|stored| stored.labels()).unwrap_or_default();
+    labels.insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
+    labels.insert(PATH_LABEL.into(), content.path.to_string());
+    labels.retain(|name, value| is_label_text(name) && (value.is_empty() || is_label_text(value)));
+    labels.extend(target.labels.clone());
+
+    let metadata =
+        content.first.as_ref().map(|it| it.secret.metadata().clone()).unwrap_or_default();
+    let revisions = content.revisions.iter().map(|it| it.map_or("-".into(), |it| it.to_string()));
     let annotations = [
-        ("hsm.j5t.io/description", &metadata.description),
-        ("hsm.j5t.io/format", &metadata.format),
-        ("hsm.j5t.io/data-type", &metadata.data_type),
-        ("hsm.j5t.io/source", &metadata.source),
-        ("hsm.j5t.io/created-at", &metadata.created_at),
-        (REVISION, &stored.revision.to_string()),
+        ("hsm.j5t.io/description", metadata.description),
+        ("hsm.j5t.io/format", metadata.format),
+        ("hsm.j5t.io/data-type", metadata.data_type),
+        ("hsm.j5t.io/source", metadata.source),
+        ("hsm.j5t.io/created-at", metadata.created_at),
+        (REVISION, revisions.collect::<Vec<_>>().join(",")),
+        (OWNER, if target.orphan { resource.name_any() } else { String::new() }),
     ];
     let annotations = annotations.into_iter().filter(|(_, text)| !text.is_empty());
-    let annotations: BTreeMap<_, _> =
-        annotations.map(|(name, text)| (name.into(), text.clone())).collect();
-    let data =
-        stored.secret.iter().map(|(key, value)| (key.into(), ByteString(value.expose().into())));
+    let annotations =
+        annotations.map(|(name, text)| (name.into(), text)).chain(target.annotations.clone());
     Secret {
         metadata: ObjectMeta {
             name: Some(secret_name(resource)),
             namespace: resource.namespace(),
             labels: Some(labels),
-            annotations: Some(annotations),
-            owner_references: Some(Vec::from_iter(resource.controller_owner_ref(&()))),
+            annotations: Some(annotations.collect()),
+            owner_references: resource
+                .controller_owner_ref(&())
+                .filter(|_| !target.orphan)
+                .map(|it| vec![it]),
             ..ObjectMeta::default()
         },
-        data: Some(data.collect()),
+        data: Some(data(content)),
         type_: Some(secret_type(resource).into()),
-        ..Secret::default()
+        immutable: target.immutable.then_some(true),
+        string_data: None,
     }
 }

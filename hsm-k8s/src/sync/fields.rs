@@ -83,3 +83,12 @@ pub(super) fn inherited(secret: &Secret) -> BTreeSet<Field<'_>> {
             != (Some(FIELD_MANAGER), Some("Apply"))
     }))
 }
+
+pub(super) fn managed_by(secret: &Secret, is_meant: impl Fn(&str) -> bool) -> BTreeSet<Field<'_>> {
+    fields(
+        secret
+            .managed_fields()
+            .iter()
+            .filter(|entry| entry.manager.as_deref().is_some_and(&is_meant)),
+    )
+}

@@ -1,167 +1,124 @@
 //! The controller that delivers secrets.
 
 mod apply;
+mod content;
+mod counts;
 mod desired;
 mod fields;
+mod generation;
+mod known;
+mod merge;
+mod needs;
+mod options;
 mod plan;
+mod queue;
+mod spec;
 mod status;
+mod writes;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    pin::pin,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use futures::{StreamExt, stream, stream::BoxStream};
-use hsm_core::SecretPath;
+use futures::{
+    StreamExt,
+    future::OptionFuture,
+    stream::{BoxStream, select_all},
+};
 use hsm_store::{Event, Store};
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::Secret};
-use kube::{
-    Api, Client, Resource,
-    runtime::{
-        Controller, controller,
-        reflector::{self, ObjectRef},
-        watcher,
-    },
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, runtime::watcher};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep_until},
 };
 
-pub(crate) use self::plan::check_spec;
-use self::status::SyncStatus;
-use crate::{
-    DEFAULT_OPERATOR_NAME, Error, HSMAccessPolicy, HSMSecret,
-    cache::{cache, check_list},
+pub(crate) use self::spec::check_spec;
+pub use self::{counts::SyncCounts, options::SyncOptions};
+use self::{
+    known::{Key, Known},
+    needs::{Need, Needs},
+    queue::{Lane, Queue},
 };
+use crate::{Error, HSMSecret, cache::cache, policies::Policies, secret_watches::SecretWatches};
 
-const RECONCILES_AT_ONCE: u16 = 16;
+const RECONCILES_AT_ONCE: usize = 16;
 
 /// After a restart of everything, the agents get this long before the statuses blame them.
 const STARTUP_GRACE: Duration = Duration::from_secs(30);
-
-/// Which resources a [`SecretSync`] handles.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SyncOptions {
-    /// What a `parentRef` must name.
-    pub operator_name: String,
-    /// The namespace that a `parentRef` must name, if it names one. `None` accepts any.
-    pub operator_namespace: Option<String>,
-    /// The namespace to sync in; `None` for all.
-    pub namespace: Option<String>,
-    /// Whether any namespace may have any secret. Otherwise each but the operator's own needs an
-    /// [`HSMAccessPolicy`].
-    pub ignore_policies: bool,
-}
 
 /// Keeps a Secret in step with the store for each [`HSMSecret`].
 #[must_use]
 pub struct SecretSync {
     context: Arc<Context>,
-    /// From the cluster.
     causes: BoxStream<'static, Cause>,
     counts: SyncCounts,
-}
-
-/// Counts the resources of a [`SecretSync`], for metrics.
-#[derive(Clone, Default)]
-pub struct SyncCounts(Arc<Mutex<Option<reflector::Store<HSMSecret>>>>);
-
-struct Counting(SyncCounts);
-
-impl Drop for Counting {
-    fn drop(&mut self) {
-        *self.0.slot() = None;
-    }
-}
-
-impl SyncCounts {
-    /// How many have each `syncStatus`. It is empty while nothing syncs.
-    pub fn get(&self) -> Vec<(&'static str, usize)> {
-        let Some(resources) = self.slot().as_ref().map(reflector::Store::state) else {
-            return Vec::new();
-        };
-        let statuses =
-            || resources.iter().filter_map(|it| it.status.as_ref()?.sync_status.as_deref());
-        SyncStatus::ALL
-            .map(|it| (it.name(), statuses().filter(|name| *name == it.name()).count()))
-            .into()
-    }
-
-    fn slot(&self) -> MutexGuard<'_, Option<reflector::Store<HSMSecret>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 struct Context {
     client: Client,
     store: Store,
     options: SyncOptions,
+    resources: Known<HSMSecret>,
     /// Only the Secrets with our label.
-    secrets: reflector::Store<Secret>,
-    /// `None` where none is needed.
-    policies: Option<reflector::Store<HSMAccessPolicy>>,
-    /// For each path, the namespaces in which a resource has asked for it.
-    readers: Mutex<BTreeMap<String, BTreeSet<String>>>,
+    secrets: Known<Secret>,
+    /// Those that we only write some keys into.
+    others_secrets: SecretWatches<Key>,
+    policies: Policies,
+    needs: Mutex<Needs>,
+    /// Keys and templates take real work, and must leave a core for the rest.
+    computing: Semaphore,
     started: Instant,
     has_read: AtomicBool,
 }
 
-impl SyncOptions {
-    /// The operator in this namespace, syncing there alone.
-    pub fn in_namespace(namespace: impl Into<String>) -> Self {
-        let namespace = Some(namespace.into());
-        let operator_name = DEFAULT_OPERATOR_NAME.into();
-        Self {
-            operator_name,
-            operator_namespace: namespace.clone(),
-            namespace,
-            ignore_policies: false,
-        }
-    }
-
-    fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
-        &self,
-        client: &Client,
-    ) -> Api<K> {
-        match &self.namespace {
-            Some(namespace) => Api::namespaced(client.clone(), namespace),
-            None => Api::all(client.clone()),
-        }
-    }
-
-    fn selects(&self, resource: &HSMSecret) -> bool {
-        resource.spec.parent_ref.as_ref().is_none_or(|parent| {
-            let ours = self.operator_namespace.as_ref();
-            parent.name == self.operator_name
-                && (parent.namespace.is_empty()
-                    || ours.is_none_or(|ours| *ours == parent.namespace))
-        })
-    }
+/// Why resources need another look.
+enum Cause {
+    Resource(Box<watcher::Event<HSMSecret>>),
+    Secret(Box<watcher::Event<Secret>>),
+    Store(Event),
+    Rights(Option<String>),
+    TargetOf(Key),
 }
 
 impl SecretSync {
     /// Checks that the cluster can be read, and loads the Secrets that are ours. Writes nothing.
     pub async fn start(client: Client, store: Store, options: SyncOptions) -> Result<Self, Error> {
-        let ours = format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1);
-        let all = watcher::Config::default;
-        check_list("HSMSecrets", &options.api::<HSMSecret>(&client), &all()).await?;
-        let (secrets, events) =
-            cache("Secrets", options.api::<Secret>(&client), all().labels(&ours)).await?;
-        let (mut causes, mut policies) = (events.map(Cause::of_secret).boxed(), None);
-        let at_home =
-            options.namespace.is_some() && options.namespace == options.operator_namespace;
-        if !options.ignore_policies && !at_home {
-            let (cached, events) =
-                cache("HSMAccessPolicies", Api::all(client.clone()), all()).await?;
-            (causes, policies) =
-                (stream::select(causes, events.map(|_| Cause::Anything)).boxed(), Some(cached));
-        }
-        let (readers, started, has_read) = (Mutex::default(), Instant::now(), false.into());
-        let context =
-            Context { client, store, options, secrets, policies, readers, started, has_read };
-        Ok(Self { context: context.into(), causes, counts: SyncCounts::default() })
+        let (all, ours) = (
+            watcher::Config::default,
+            format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1),
+        );
+        let (resources, edits) = cache("HSMSecrets", options.api(&client), all()).await?;
+        let (secrets, damage) = cache("Secrets", options.api(&client), all().labels(&ours)).await?;
+        let (policies, rights) = Policies::load(&client, &options).await?;
+        let (others_secrets, targets) = SecretWatches::new(client.clone());
+        let causes = select_all([
+            edits.map(|event| Cause::Resource(event.into())).boxed(),
+            damage.map(|event| Cause::Secret(event.into())).boxed(),
+            store.watch("").map(Cause::Store).boxed(),
+            rights.map(Cause::Rights).boxed(),
+            targets.map(Cause::TargetOf).boxed(),
+        ]);
+        let context = Context {
+            client,
+            store,
+            options,
+            resources: Known::new(resources),
+            secrets: Known::new(secrets),
+            others_secrets,
+            policies,
+            needs: Mutex::default(),
+            computing: Semaphore::new(2),
+            started: Instant::now(),
+            has_read: false.into(),
+        };
+        Ok(Self { context: context.into(), causes: causes.boxed(), counts: SyncCounts::default() })
     }
 
     /// Has these counts follow it while it runs.
@@ -171,93 +128,100 @@ impl SecretSync {
 
     /// Syncs until `stop` is ready and the work in progress has ended.
     pub async fn run(self, stop: impl Future<Output = ()> + Send + Sync + 'static) {
-        let Self { context, causes, counts } = self;
+        let Self { context, mut causes, counts } = self;
         let namespace = context.options.namespace.as_deref().unwrap_or("(all)");
         tracing::info!(namespace, operator = context.options.operator_name, "syncing HSMSecrets");
-        let controller =
-            Controller::new(context.options.api(&context.client), watcher::Config::default());
-        let (resources, index) = (controller.store(), context.clone());
-        *counts.slot() = Some(resources.clone());
-        let _until_dropped = Counting(counts);
-        let causes = stream::select(causes, context.store.watch("").map(Cause::of_store));
-        controller
-            .reconcile_on(
-                causes.flat_map(move |cause| stream::iter(index.affected(cause, &resources))),
-            )
-            .with_config(controller::Config::default().concurrency(RECONCILES_AT_ONCE))
-            .graceful_shutdown_on(stop)
-            .run(apply::reconcile, apply::after_failure, context)
-            .for_each(async |result| {
-                if let Err(controller::Error::QueueError(error)) = result {
-                    tracing::warn!(%error, "the watch of HSMSecrets has failed");
-                }
-            })
-            .await;
-    }
-}
-
-/// Why resources need another look.
-enum Cause {
-    Path(String),
-    Owner(Option<ObjectRef<HSMSecret>>),
-    Anything,
-}
-
-impl Cause {
-    fn of_store(event: Event) -> Self {
-        match event {
-            Event::Written(path) | Event::Deleted(path) => Self::Path(path.to_string()),
-            _ => Self::Anything,
-        }
-    }
-
-    fn of_secret(event: watcher::Event<Secret>) -> Self {
-        match event {
-            watcher::Event::Apply(secret) | watcher::Event::Delete(secret) => {
-                let namespace = secret.metadata.namespace.as_deref();
-                let mut owners = secret.metadata.owner_references.iter().flatten();
-                Self::Owner(
-                    owners.find_map(|owner| ObjectRef::from_owner_ref(namespace, owner, ())),
-                )
+        let counting = counts.follow(context.resources.cache.clone());
+        let (mut queue, mut running, mut stop) = (Queue::new(), JoinSet::new(), pin!(stop));
+        context.look_at_all(&mut queue, None);
+        loop {
+            while running.len() < RECONCILES_AT_ONCE
+                && let Some(key) = queue.pop(Instant::now())
+            {
+                let context = context.clone();
+                running.spawn(async move { (apply::look(&context, &key).await, key) });
             }
-            watcher::Event::Init | watcher::Event::InitApply(_) => Self::Owner(None),
-            // A new list does not say what was deleted since the last one.
-            watcher::Event::InitDone => Self::Anything,
+            let timer = queue.next_timer().filter(|_| running.len() < RECONCILES_AT_ONCE);
+            tokio::select! {
+                () = &mut stop => break,
+                Some(cause) = causes.next() => context.note(cause, &mut queue),
+                Some(ended) = running.join_next() => {
+                    let (pause, key) = ended.unwrap_or_else(|bug| std::panic::resume_unwind(bug.into_panic()));
+                    counting.checked();
+                    queue.done(key, pause.map(|pause| Instant::now() + pause));
+                }
+                Some(()) = OptionFuture::from(timer.map(sleep_until)) => {}
+            }
         }
+        running.join_all().await;
     }
 }
 
 impl Context {
-    fn may_sync(&self, namespace: &str, path: &SecretPath) -> bool {
-        let Some(policies) = &self.policies else { return true };
-        self.options.operator_namespace.as_deref() == Some(namespace)
-            || policies.state().iter().any(|policy| policy.spec.lets_sync(namespace, path))
-    }
-
     fn is_starting(&self) -> bool {
         !self.has_read.load(Ordering::Relaxed) && self.started.elapsed() < STARTUP_GRACE
     }
 
-    fn readers(&self) -> MutexGuard<'_, BTreeMap<String, BTreeSet<String>>> {
-        self.readers.lock().unwrap_or_else(PoisonError::into_inner)
+    fn needs(&self) -> MutexGuard<'_, Needs> {
+        self.needs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn affected(
+    async fn compute<T: Send + 'static>(
         &self,
-        cause: Cause,
-        resources: &reflector::Store<HSMSecret>,
-    ) -> Vec<ObjectRef<HSMSecret>> {
-        match cause {
-            Cause::Owner(owner) => Vec::from_iter(owner),
-            // Each resource that still exists enters itself again, before it reads the store.
-            Cause::Path(path) => {
-                let namespaces = self.readers().remove(&path).unwrap_or_default();
-                namespaces.iter().map(|namespace| ObjectRef::new(&path).within(namespace)).collect()
+        work: impl FnOnce() -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let _turn = self.computing.acquire().await;
+        tokio::task::spawn_blocking(work).await.unwrap_or(Err("making the value has failed".into()))
+    }
+
+    fn note(&self, cause: Cause, queue: &mut Queue<Key>) {
+        use watcher::Event::{Apply, Delete, InitDone};
+        let affected = match cause {
+            Cause::Resource(event) => match *event {
+                Apply(resource) if self.resources.saw(&resource) => Vec::new(),
+                Apply(resource) => vec![Key::of(&resource)],
+                Delete(resource) => {
+                    self.resources.saw(&resource);
+                    vec![Key::of(&resource)]
+                }
+                InitDone => {
+                    self.resources.forget_writes();
+                    return self.look_at_all(queue, None);
+                }
+                _ => Vec::new(),
+            },
+            Cause::Secret(event) => match *event {
+                Apply(secret) | Delete(secret) if !self.secrets.saw(&secret) => {
+                    self.needs().of(&Need::Secret(Key::of(&secret)))
+                }
+                InitDone => {
+                    self.secrets.forget_writes();
+                    return self.look_at_all(queue, None);
+                }
+                _ => Vec::new(),
+            },
+            Cause::Store(Event::Written(path) | Event::Deleted(path)) => {
+                self.needs().of(&Need::Path(path.to_string()))
             }
-            Cause::Anything => {
-                self.readers().clear();
-                resources.state().iter().map(|resource| ObjectRef::from_obj(&**resource)).collect()
-            }
+            Cause::Store(_) => return self.look_at_all(queue, None),
+            Cause::Rights(namespace) => return self.look_at_all(queue, namespace.as_deref()),
+            Cause::TargetOf(resource) => vec![resource],
+        };
+        affected.into_iter().for_each(|key| queue.push(key, Lane::Urgent));
+    }
+
+    fn look_at_all(&self, queue: &mut Queue<Key>, namespace: Option<&str>) {
+        let resources = self.resources.cache.state_filter(|it| {
+            namespace.is_none() || it.metadata.namespace.as_deref() == namespace
+        });
+        for resource in resources {
+            // So that a change of its path is urgent even before its first look.
+            let key = Key::of(&*resource);
+            self.needs().set(&key, spec::needs(&resource));
+            queue.push(
+                key,
+                if status::is_for_this_spec(&resource) { Lane::Routine } else { Lane::Urgent },
+            );
         }
     }
 }

@@ -1,24 +1,21 @@
 //! What to do about one resource. It does no I/O.
 
-use hsm_core::{Revision, SecretPath, SetConfig, Versioned};
-use hsm_store::Found;
-use k8s_openapi::api::core::v1::Secret;
+use hsm_core::Revision;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::ResourceExt;
 
 use super::{
-    desired::{self, REVISION},
+    content::{Content, Lack},
+    desired::{self, OWNER, REVISION},
     fields::{self, Section},
-    status::{Finding, SyncStatus},
+    merge,
+    spec::SERVICE_ACCOUNT_TOKEN,
+    status::{Delivered, Finding, SyncStatus},
 };
-use crate::{
-    HSMSecret,
-    names::{is_object_name, is_secret_key, short_hash},
-};
-
-const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
+use crate::{HSMSecret, names::short_hash};
 
 /// No Secret has this version, so a write that names it can only create one.
-const ONLY_IF_ABSENT: &str = "1";
+pub(super) const ONLY_IF_ABSENT: &str = "1";
 
 pub(super) struct Plan {
     pub(super) write: Option<Write>,
@@ -26,11 +23,21 @@ pub(super) struct Plan {
     pub(super) finding: Finding,
 }
 
-pub(super) struct Write {
-    /// Its `resourceVersion` is that of the Secret that the plan was made for.
-    pub(super) secret: Secret,
-    /// Fields to remove by name. If there are none, server-side apply removes what must go.
-    pub(super) remove: Vec<(Section, String)>,
+/// Each Secret's `resourceVersion` is that of the one that the plan was made for.
+pub(super) enum Write {
+    /// By server-side apply, which removes what that manager no longer wants.
+    Apply {
+        secret: Secret,
+        manager: String,
+    },
+    /// For what server-side apply would leave: these fields go, and the owners are replaced.
+    Patch {
+        secret: Secret,
+        remove: Vec<(Section, String)>,
+    },
+    /// Deletes it, and makes this one in its place.
+    Replace(Secret),
+    Delete(Secret),
 }
 
 impl From<Finding> for Plan {
@@ -39,163 +46,216 @@ impl From<Finding> for Plan {
     }
 }
 
-pub(super) fn is_owned_by(secret: &Secret, resource: &HSMSecret) -> bool {
-    let mut owners = secret.owner_references().iter();
-    owners.any(|owner| {
-        owner.controller == Some(true) && Some(&owner.uid) == resource.metadata.uid.as_ref()
-    })
+fn is_resource(owner: &OwnerReference, resource: &HSMSecret) -> bool {
+    owner.controller == Some(true) && Some(&owner.uid) == resource.metadata.uid.as_ref()
 }
 
-/// Why the resource can't be served, whatever the store holds.
-pub(crate) fn check_spec(resource: &HSMSecret) -> Result<SecretPath, String> {
-    if !is_object_name(&desired::secret_name(resource)) {
-        return Err(
-            "secretName is not a valid name; use lower-case letters, digits, '-' and '.'".into()
-        );
+/// Whether the resource may write to the Secret.
+pub(super) fn is_target_of(secret: &Secret, resource: &HSMSecret) -> bool {
+    if secret.type_.as_deref() == Some(SERVICE_ACCOUNT_TOKEN) {
+        return false;
     }
-    if desired::secret_type(resource) == SERVICE_ACCOUNT_TOKEN {
-        return Err("a service account's token is never written; choose another secretType".into());
+    if resource.spec.target.merge {
+        return merge::consents(secret, resource);
     }
-    resource
-        .name_any()
-        .parse()
-        .map_err(|invalid| format!("the resource's name is no path: {invalid}"))
+    match secret.owner_references().iter().find(|owner| owner.controller == Some(true)) {
+        Some(owner) => is_resource(owner, resource),
+        None => secret.annotations().get(OWNER) == resource.metadata.name.as_ref(),
+    }
 }
 
 pub(super) fn plan(
     resource: &HSMSecret,
-    path: &SecretPath,
-    found: &Found,
+    content: Result<&Content, &Lack>,
     existing: Option<&Secret>,
 ) -> Plan {
-    let name = desired::secret_name(resource);
-    if existing.is_some_and(|it| {
-        !is_owned_by(it, resource) || it.type_.as_deref() == Some(SERVICE_ACCOUNT_TOKEN)
-    }) {
-        let message = format!(
-            "the Secret {name} exists and is not this resource's, so it is left alone; delete it, or set another secretName"
-        );
-        return Finding::new(SyncStatus::Error, message).into();
+    let (name, merges) = (desired::secret_name(resource), resource.spec.target.merge);
+    match existing {
+        Some(secret) if is_target_of(secret, resource) => {}
+        None if !merges => {}
+        _ if merges => return merge::no_consent(resource).into(),
+        _ => {
+            let message = format!(
+                "the Secret {name} exists and is not this resource's, so it is left alone; delete it, or set another secretName"
+            );
+            return Finding::new(SyncStatus::Error, message).into();
+        }
     }
-    let Some(stored) = &found.secret else {
-        let mut finding = match existing {
-            None => Finding::new(
-                SyncStatus::Pending,
-                format!("no secret is stored at {path}; write it, and it arrives at once"),
-            ),
-            Some(_) => Finding::new(
-                SyncStatus::OutOfSync,
-                format!(
-                    "no secret is stored at {path} any more; the Secret keeps its last content"
-                ),
-            ),
-        };
-        finding.hsm_checksum = Some(None);
-        return finding.into();
+    let content = match content {
+        Ok(content) => content,
+        Err(Lack::Unfit(cause)) => return Finding::new(SyncStatus::Error, cause).into(),
+        Err(Lack::Absent { path, in_a_set }) => {
+            return plan_absent(resource, path.as_str(), *in_a_set, existing);
+        }
     };
-    let set = found.set.as_deref();
-    let mut plan = plan_stored(resource, path, set, stored, found.stale, existing);
-    let pairs = stored.secret.iter().map(|(key, value)| (key, value.expose()));
-    plan.finding.hsm_checksum = Some(checksum(set, path, pairs));
+    let mut plan =
+        match content.check(resource).and_then(|()| plan_content(resource, content, existing)) {
+            Ok(plan) => plan,
+            Err(cause) => Finding::new(SyncStatus::Error, cause).into(),
+        };
+    plan.finding.hsm_checksum = Some(content.checksum());
     plan
 }
 
-fn plan_stored(
+fn plan_absent(
     resource: &HSMSecret,
-    path: &SecretPath,
-    set: Option<&SetConfig>,
-    stored: &Versioned,
-    stale: bool,
+    path: &str,
+    in_a_set: bool,
     existing: Option<&Secret>,
 ) -> Plan {
-    if let Some((key, _)) = stored.secret.iter().find(|(key, _)| !is_secret_key(key)) {
-        let message = format!(
-            "a Secret can't have the key {key:?}; rename it, with only letters, digits, '-', '_' and '.'"
-        );
-        return Finding::new(SyncStatus::Error, message).into();
-    }
-    let mut wanted = desired::build(resource, stored);
-    let mut finding = Finding::new(SyncStatus::InSync, "the Secret holds what the devices hold");
-    if stale {
-        finding = Finding::new(
+    let merges = resource.spec.target.merge;
+    let existing =
+        existing.filter(|secret| !merges || !merge::our_keys(secret, resource).is_empty());
+    // A path that was only mistyped has not been deleted.
+    let mut delivered =
+        resource.status.iter().flat_map(|status| status.delivered_paths.iter().flatten());
+    let must_go =
+        resource.spec.target.delete_with_source && in_a_set && delivered.any(|it| it == path);
+    let write = existing.filter(|_| must_go).map(|secret| match merges {
+        true => merge::apply(resource, secret, Default::default()),
+        false => Write::Delete(secret.clone()),
+    });
+    let mut finding = match existing.filter(|_| !must_go) {
+        None => Finding::new(
+            SyncStatus::Pending,
+            format!("no secret is stored at {path}; write it, and it arrives at once"),
+        ),
+        Some(_) => Finding::new(
+            SyncStatus::OutOfSync,
+            format!("no secret is stored at {path} any more; the Secret keeps its last content"),
+        ),
+    };
+    finding.hsm_checksum = Some(None);
+    Plan { write, finding }
+}
+
+fn plan_content(
+    resource: &HSMSecret,
+    content: &Content,
+    existing: Option<&Secret>,
+) -> Result<Plan, String> {
+    let mut finding = match content.stale {
+        false => Finding::new(SyncStatus::InSync, "the Secret holds what the devices hold"),
+        true => Finding::new(
             SyncStatus::Pending,
             "too few devices answer to prove that the Secret is current; bring one back",
-        );
-    }
+        ),
+    };
+    let out_of_sync = |message| Ok(Finding::new(SyncStatus::OutOfSync, message).into());
+    let mut wanted = desired::build(resource, content);
     let write = match existing {
         None => {
             wanted.metadata.resource_version = Some(ONLY_IF_ABSENT.into());
-            Some(Write { secret: wanted, remove: Vec::new() })
+            Some(Write::Apply { secret: wanted, manager: crate::FIELD_MANAGER.into() })
         }
         Some(existing) => {
-            if std::mem::replace(&mut wanted.type_, existing.type_.clone()) != existing.type_ {
+            // The Go operator kept a Secret's first type, and an upgrade must delete none.
+            if wanted.type_ != existing.type_
+                && !resource.spec.target.merge
+                && !existing.annotations().contains_key(REVISION)
+            {
+                wanted.type_.clone_from(&existing.type_);
                 finding = Finding::new(
                     SyncStatus::OutOfSync,
-                    "the type of a Secret can't change; delete the Secret, and it is made anew",
+                    "the Go operator made the Secret with another type; delete it, and it is made anew",
                 );
             }
-            let write = difference(wanted, existing);
-            if write.is_some() && stale && !may_replace(existing, stored.revision) {
-                return finding.into();
+            let write = match resource.spec.target.merge {
+                true => merge::difference(resource, content, existing)?,
+                false => difference(wanted, existing, resource),
+            };
+            if write.is_some() && content.stale && !may_replace(existing, content) {
+                return Ok(finding.into());
             }
-            if existing.immutable == Some(true)
-                && write.as_ref().is_some_and(|it| it.secret.data != existing.data)
+            let is_sealed = existing.immutable == Some(true) && !resource.spec.target.replace;
+            if is_sealed
+                && write
+                    .as_ref()
+                    .is_some_and(|it| resource.spec.target.merge || matches!(it, Write::Replace(_)))
             {
-                let message = "the Secret is immutable; delete it, and it is made anew";
-                return Finding::new(SyncStatus::OutOfSync, message).into();
+                return out_of_sync(
+                    "the Secret is immutable, and so out of date; delete it, or set target.replace",
+                );
             }
-            if write.is_some() && is_held(resource, path, set, existing) {
-                let message = "the stored secret has changed, and autoSync is off; to sync once, change an annotation of this resource";
-                return Finding::new(SyncStatus::OutOfSync, message).into();
+            if write.is_some() && is_held(resource, content, existing) {
+                return out_of_sync(
+                    "the stored secret has changed, and autoSync is off; to sync once, change an annotation of this resource",
+                );
             }
             write
         }
     };
-    let pairs = stored.secret.iter().map(|(key, value)| (key, value.expose()));
-    finding.delivered = Some((checksum(set, path, pairs), sync_request(resource)));
-    Plan { write, finding }
+    finding.delivered =
+        Some(Delivered { checksum: content.checksum(), request: sync_request(resource) });
+    Ok(Plan { write, finding })
 }
 
-fn difference(mut wanted: Secret, existing: &Secret) -> Option<Write> {
+fn difference(mut wanted: Secret, existing: &Secret, resource: &HSMSecret) -> Option<Write> {
     let (goal, now) = (fields::contents(&wanted), fields::contents(existing));
     // The Go operator's Secrets lack the revision, which alone is no reason to write.
-    let missing = goal.iter().any(|(field, value)| match now.get(field) {
-        Some(held) => held != value,
-        None => *field != (Section::Annotations, REVISION),
-    });
+    let differs = |(field, value): &(&fields::Field, &&[u8])| match now.get(*field) {
+        Some(held) => held != *value,
+        None => **field != (Section::Annotations, REVISION),
+    };
     let mut extra = fields::ours(existing);
+    extra.insert((Section::Annotations, OWNER));
     extra.retain(|field| now.contains_key(field) && !goal.contains_key(field));
-    if !missing && extra.is_empty() {
+    let changed: Vec<_> = goal
+        .iter()
+        .filter(differs)
+        .map(|(field, _)| field.0)
+        .chain(extra.iter().map(|field| field.0))
+        .collect();
+    let (is_sealed, is_retyped) =
+        (existing.immutable == Some(true), wanted.type_ != existing.type_);
+    let is_reowned = existing.owner_references().iter().any(|it| is_resource(it, resource))
+        == resource.spec.target.orphan;
+    if changed.is_empty() && !is_retyped && !is_reowned && (is_sealed || wanted.immutable.is_none())
+    {
         return None;
     }
-    if extra.is_disjoint(&fields::inherited(existing)) {
-        extra.clear();
-    }
-    let remove = extra.into_iter().map(|(section, name)| (section, name.into())).collect();
+    let needs_patch = is_reowned || !extra.is_disjoint(&fields::inherited(existing));
+    let remove: Vec<_> =
+        extra.into_iter().map(|(section, name)| (section, name.to_owned())).collect();
     wanted.metadata.resource_version = existing.resource_version();
-    Some(Write { secret: wanted, remove })
+    let others =
+        existing.owner_references().iter().filter(|it| !is_resource(it, resource)).cloned();
+    if is_retyped || is_sealed && changed.contains(&Section::Data) {
+        wanted.owner_references_mut().extend(others);
+        return Some(Write::Replace(wanted));
+    }
+    wanted.immutable = existing.immutable.filter(|_| is_sealed).or(wanted.immutable);
+    if !needs_patch {
+        return Some(Write::Apply { secret: wanted, manager: crate::FIELD_MANAGER.into() });
+    }
+    wanted.owner_references_mut().extend(others);
+    Some(Write::Patch { secret: wanted, remove })
 }
 
 /// A stale read may mend a Secret or move it forward, but never back.
-fn may_replace(existing: &Secret, stale: Revision) -> bool {
-    let held = existing.annotations().get(REVISION).and_then(|text| text.parse::<Revision>().ok());
-    held.is_some_and(|held| held <= stale)
+fn may_replace(existing: &Secret, content: &Content) -> bool {
+    let Some(held) = existing.annotations().get(REVISION) else { return false };
+    let held: Vec<_> = held.split(',').map(|text| text.parse::<Revision>().ok()).collect();
+    // An absence is always proven, so it is never older.
+    let is_forward =
+        |(held, read): (&Option<_>, &Option<_>)| read.is_none() || held.is_some() && held <= read;
+    held.len() == content.revisions.len() && held.iter().zip(&content.revisions).all(is_forward)
 }
 
 /// Whether autoSync is off, and neither the resource nor our keys have been edited since the last sync.
-fn is_held(
-    resource: &HSMSecret,
-    path: &SecretPath,
-    set: Option<&SetConfig>,
-    existing: &Secret,
-) -> bool {
+fn is_held(resource: &HSMSecret, content: &Content, existing: &Secret) -> bool {
     let (Some(request), Some(status)) = (sync_request(resource), &resource.status) else {
         return false;
     };
-    let (ours, contents) = (fields::ours(existing), fields::contents(existing));
+    let ours = if resource.spec.target.merge {
+        merge::our_keys(existing, resource)
+    } else {
+        fields::ours(existing)
+    };
+    let contents = fields::contents(existing);
     let data =
         contents.iter().filter(|(field, _)| field.0 == Section::Data && ours.contains(field));
-    let held = checksum(set, path, data.map(|((_, key), value)| (*key, *value)));
+    let held = content.checksum_of(data.map(|((_, key), value)| (*key, *value)));
     status.synced_for == Some(request) && status.secret_checksum == held
 }
 
@@ -204,13 +264,4 @@ fn sync_request(resource: &HSMSecret) -> Option<String> {
         let edits = serde_json::json!([resource.metadata.generation, resource.annotations()]);
         short_hash(&edits.to_string())
     })
-}
-
-/// The Go operator's layout has no key to make one with.
-fn checksum<'a>(
-    set: Option<&SetConfig>,
-    path: &SecretPath,
-    pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>,
-) -> Option<String> {
-    Some(format!("sha256:{}", hex::encode(set?.keyed_checksum(path, pairs))))
 }

@@ -27,8 +27,15 @@ pub(super) struct Finding {
     /// The same for the same trouble, or each look would write the status.
     pub(super) message: String,
     pub(super) hsm_checksum: Option<Option<String>>,
-    /// If the Secret holds what was read: the checksum, and the value for `syncedFor`.
-    pub(super) delivered: Option<(Option<String>, Option<String>)>,
+    /// If the Secret holds what was read.
+    pub(super) delivered: Option<Delivered>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Delivered {
+    pub(super) checksum: Option<String>,
+    /// The value for `syncedFor`.
+    pub(super) request: Option<String>,
 }
 
 impl SyncStatus {
@@ -42,6 +49,25 @@ impl SyncStatus {
             Self::Error => "Error",
         }
     }
+}
+
+pub(super) fn is_for_this_spec(resource: &HSMSecret) -> bool {
+    let mut conditions = resource.status.iter().flat_map(|status| &status.conditions);
+    conditions.any(|it| it.type_ == READY && it.observed_generation == resource.metadata.generation)
+}
+
+/// For a write that neither the resource nor the stored values gave cause for.
+pub(super) fn repair_notice(resource: &HSMSecret, now: &HSMSecretStatus) -> Option<Notice> {
+    let before = resource
+        .status
+        .as_ref()
+        .filter(|it| it.last_error.is_none() && now.last_error.is_none())?;
+    (is_for_this_spec(resource) && before.secret_checksum == now.secret_checksum).then(|| {
+        Notice::normal(
+            "Repaired",
+            "the Secret was missing or differed from the devices, and is put right",
+        )
+    })
 }
 
 /// One event for each new trouble, and one for its end.
@@ -75,7 +101,7 @@ impl Finding {
         status.hsm_checksum = self.hsm_checksum.unwrap_or(status.hsm_checksum);
         status.secret_ref = secret.map(reference);
         match self.delivered {
-            Some((checksum, request)) => {
+            Some(Delivered { checksum, request }) => {
                 (status.secret_checksum, status.synced_for) = (checksum, request)
             }
             None if secret.is_none() => status.secret_checksum = None,

@@ -2,15 +2,16 @@
 
 use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hsm_api::{Owner, Replicas};
 use hsm_daemon::Stop;
-use hsm_k8s::{Election, Holder, Installer, SecretSync, SyncCounts, SyncOptions};
+use hsm_k8s::{Election, Holder, Installer, SyncCounts, SyncOptions};
 use hsm_store::Store;
 use kube::Client;
 use tokio::{sync::watch, time::timeout};
 
 use super::fleet::ask_node;
+use crate::controllers::Controllers;
 
 /// How long changes in progress may hold up a hand-over.
 const LAST_CHANGES: Duration = Duration::from_secs(8);
@@ -98,13 +99,10 @@ impl Ownership<'_> {
         }
     }
 
-    /// Dropping it stops the controller.
+    /// Dropping it stops the controllers.
     async fn sync_secrets(&self) -> Result<()> {
-        let sync =
-            SecretSync::start(self.client.clone(), self.store.clone(), self.sync.clone()).await?;
-        let mut task = tokio::task::JoinSet::new();
-        task.spawn(sync.counted_in(self.counts.clone()).run(std::future::pending()));
-        task.join_next().await.transpose().context("the controller has failed")?;
-        anyhow::bail!("the controller has ended")
+        let (counts, never) = (self.counts.clone(), Stop::new());
+        Controllers::start(self.client, self.store, &self.sync, counts, &never).await?.run().await?;
+        anyhow::bail!("the controllers have ended")
     }
 }

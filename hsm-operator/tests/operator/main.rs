@@ -4,10 +4,12 @@ mod access;
 mod api;
 mod chart;
 mod cluster;
+mod delivery;
 mod kubernetes;
 mod mirror;
 mod plugin;
 mod programs;
+mod scene;
 
 use std::{path::Path, process::Command};
 

@@ -138,7 +138,9 @@ fn what_kubernetes_cannot_take_is_explained(scene: &Scene) -> Result<()> {
     scene.dev.api.put("odd", json!({ ".dockerconfigjson": "{}" }))?;
     assert!(scene.await_status("odd", "InSync", "")?["lastError"].is_null());
     scene.cluster.apply_hsm_secret("odd", json!({ "secretType": "Opaque" }))?;
-    scene.await_status("odd", "OutOfSync", "type").map(drop)
+    scene.await_status("odd", "InSync", "")?;
+    assert_eq!(scene.cluster.get("secret", "odd")?["type"], "Opaque");
+    Ok(())
 }
 
 fn with_auto_sync_off_it_waits_to_be_asked(scene: &Scene) -> Result<()> {

@@ -79,7 +79,7 @@ fn what_the_go_operator_left_is_taken_over(scene: &Scene) -> Result<()> {
 }
 
 fn another_operator_serves_its_own_namespace_alone(scene: &Scene) -> Result<()> {
-    let Scene { dev, cluster, directory } = scene;
+    let Scene { dev, cluster, directory, .. } = scene;
     cluster.kubectl(&["create", "namespace", "other"])?;
     let spec = |namespace| json!({ "parentRef": { "name": "other", "namespace": namespace } });
     let ignored = [("default/shared", "other"), ("other/elsewhere", "default")];

@@ -1,0 +1,101 @@
+//! Which namespace may have, or write, which path.
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use hsm_core::SecretPath;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::{
+        reflector::{ObjectRef, Store},
+        watcher::{Config, Event},
+    },
+};
+
+use crate::{Error, HSMAccessPolicy, SyncOptions, cache::cache};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Right {
+    Sync,
+    Write,
+}
+
+/// The namespace whose rights may have changed; `None` for any.
+pub(crate) type RightsChanges = BoxStream<'static, Option<String>>;
+
+pub(crate) struct Policies {
+    /// `None` where none is needed.
+    policies: Option<Store<HSMAccessPolicy>>,
+    /// `None` if the operator may not list them. No selector matches then.
+    namespaces: Option<Store<Namespace>>,
+    own_namespace: Option<String>,
+}
+
+impl Policies {
+    /// They stay current while the stream is read.
+    pub(crate) async fn load(
+        client: &Client,
+        options: &SyncOptions,
+    ) -> Result<(Self, RightsChanges), Error> {
+        let mut loaded = Self {
+            policies: None,
+            namespaces: None,
+            own_namespace: options.operator_namespace.clone(),
+        };
+        let at_home =
+            options.namespace.is_some() && options.namespace == options.operator_namespace;
+        if options.ignore_policies || at_home {
+            return Ok((loaded, stream::pending().boxed()));
+        }
+        let (policies, events) =
+            cache("HSMAccessPolicies", Api::all(client.clone()), Config::default()).await?;
+        loaded.policies = Some(policies);
+        let mut changes = events.map(|_| None).boxed();
+        match cache::<Namespace>("Namespaces", Api::all(client.clone()), Config::default()).await {
+            Ok((namespaces, events)) => {
+                loaded.namespaces = Some(namespaces);
+                let events = events.filter_map(async |event| match event {
+                    Event::Apply(namespace) => Some(Some(namespace.name_any())),
+                    Event::InitDone => Some(None),
+                    _ => None,
+                });
+                changes = stream::select(changes, events).boxed();
+            }
+            Err(error) if error.is_lasting() => {
+                tracing::warn!(%error, "syncNamespaceSelector matches nothing")
+            }
+            Err(error) => return Err(error),
+        }
+        Ok((loaded, changes))
+    }
+
+    /// Ask before the store is touched: the refusal must not depend on what the path holds.
+    pub(crate) fn check(
+        &self,
+        right: Right,
+        namespace: &str,
+        path: &SecretPath,
+    ) -> Result<(), String> {
+        let Some(policies) =
+            self.policies.as_ref().filter(|_| self.own_namespace.as_deref() != Some(namespace))
+        else {
+            return Ok(());
+        };
+        let labelled = self.namespaces.as_ref().and_then(|all| all.get(&ObjectRef::new(namespace)));
+        let allows = |policy: &HSMAccessPolicy| match right {
+            Right::Sync => {
+                policy.spec.lets_sync(namespace, labelled.as_deref().map(ResourceExt::labels), path)
+            }
+            Right::Write => policy.spec.lets_write(namespace, path),
+        };
+        if policies.find(allows).is_some() {
+            return Ok(());
+        }
+        let verb = if right == Right::Sync { "sync" } else { "write" };
+        Err(format!(
+            "no HSMAccessPolicy lets the namespace {namespace} {verb} {path}; add it to the {verb}Namespaces of one"
+        ))
+    }
+}

@@ -1,0 +1,128 @@
+//! Writing some keys into a Secret that is another's, and consents.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{Api, ResourceExt, api::ObjectMeta};
+
+use super::{
+    Context,
+    content::Content,
+    desired,
+    fields::{self, Field, Section},
+    known::Key,
+    plan::Write,
+    status::{Finding, SyncStatus},
+};
+use crate::{
+    Certificates, FIELD_MANAGER, HSMCluster, HSMDevice, HSMSecret, describe, gate::SESSION_SECRET,
+    names::short_hash,
+};
+
+/// On the Secret: the names of the resources that may write into it, with commas.
+pub(crate) const CONSENT: &str = "hsm.j5t.io/accept-from";
+
+pub(super) fn consents(secret: &Secret, resource: &HSMSecret) -> bool {
+    let names = secret.annotations().get(CONSENT).into_iter().flat_map(|names| names.split(','));
+    names.map(str::trim).any(|name| Some(name) == resource.metadata.name.as_deref())
+}
+
+pub(super) fn no_consent(resource: &HSMSecret) -> Finding {
+    let (secret, name) = (desired::secret_name(resource), resource.name_any());
+    let message = format!(
+        "target.merge needs the Secret {secret} to exist with the annotation {CONSENT}={name}, and to be no service account's token"
+    );
+    Finding::new(SyncStatus::Error, message)
+}
+
+/// Each resource has its own, so that it removes only its own keys.
+fn manager(resource: &HSMSecret) -> String {
+    format!("{FIELD_MANAGER}-{}", short_hash(&resource.name_any()))
+}
+
+pub(super) fn our_keys<'a>(secret: &'a Secret, resource: &HSMSecret) -> BTreeSet<Field<'a>> {
+    let ours = manager(resource);
+    fields::managed_by(secret, |name| name == ours)
+}
+
+pub(super) fn apply(
+    resource: &HSMSecret,
+    existing: &Secret,
+    data: BTreeMap<String, ByteString>,
+) -> Write {
+    let metadata = ObjectMeta {
+        name: Some(existing.name_any()),
+        resource_version: existing.resource_version(),
+        ..ObjectMeta::default()
+    };
+    let data = Some(data).filter(|data| !data.is_empty());
+    Write::Apply {
+        secret: Secret { metadata, data, ..Secret::default() },
+        manager: manager(resource),
+    }
+}
+
+pub(super) fn difference(
+    resource: &HSMSecret,
+    content: &Content,
+    existing: &Secret,
+) -> Result<Option<Write>, String> {
+    let (wanted, held) = (desired::data(content), fields::contents(existing));
+    let differing: Vec<_> = wanted
+        .iter()
+        .filter(|(key, value)| held.get(&(Section::Data, key)) != Some(&&value.0[..]))
+        .collect();
+    // One that has lost the Secret's consent will not write again, so its keys are free.
+    let names = existing.annotations().get(CONSENT).into_iter().flat_map(|names| names.split(','));
+    let mut rivals: Vec<_> =
+        names.map(|name| format!("{FIELD_MANAGER}-{}", short_hash(name.trim()))).collect();
+    rivals.retain(|it| *it != manager(resource));
+    let theirs = fields::managed_by(existing, |name| {
+        name == FIELD_MANAGER || rivals.iter().any(|it| it == name)
+    });
+    if let Some((key, _)) = differing.iter().find(|(key, _)| theirs.contains(&(Section::Data, key)))
+    {
+        return Err(format!(
+            "another HSMSecret writes the key {key:?} of this Secret; rename the key in one of them"
+        ));
+    }
+    let has_extra = our_keys(existing, resource).iter().any(|(_, key)| !wanted.contains_key(*key));
+    let is_needed = has_extra || !differing.is_empty();
+    Ok(is_needed.then(|| apply(resource, existing, wanted)))
+}
+
+impl Context {
+    /// Refuses the operator's own Secrets, whatever annotation they carry.
+    pub(super) async fn check_not_ours(&self, secret: &Key) -> Result<(), String> {
+        if self.options.operator_namespace.as_ref() != Some(&secret.namespace) {
+            return Ok(());
+        }
+        let (client, all) = (self.client.clone(), Default::default());
+        let clusters = listed(Api::<HSMCluster>::all(client.clone()).list(&all).await)?;
+        let devices =
+            listed(Api::<HSMDevice>::namespaced(client, &secret.namespace).list(&all).await)?;
+        let usual = Certificates::default();
+        let certificates = clusters
+            .iter()
+            .map(|it| &it.spec.certificates)
+            .chain([&usual])
+            .flat_map(Certificates::secret_names);
+        let pins =
+            devices.iter().filter_map(|it| Some(it.spec.pkcs11.pin_secret.as_ref()?.name.as_str()));
+        match certificates.chain(pins).chain([SESSION_SECRET]).any(|name| name == secret.name) {
+            true => Err(format!(
+                "the Secret {} is the operator's own, and is never written; set another secretName",
+                secret.name
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+/// An operator that may not list a kind has none of it.
+fn listed<K: Clone>(list: kube::Result<kube::core::ObjectList<K>>) -> Result<Vec<K>, String> {
+    match list {
+        Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => Ok(Vec::new()),
+        list => list.map(|it| it.items).map_err(|error| describe(&error)),
+    }
+}

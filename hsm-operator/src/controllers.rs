@@ -1,0 +1,54 @@
+//! The controllers that deliver secrets, started and run together.
+
+use anyhow::{Context, Result};
+use futures::{FutureExt, future::BoxFuture};
+use hsm_daemon::Stop;
+use hsm_k8s::{SecretSync, SyncCounts, SyncOptions};
+use hsm_store::Store;
+use kube::Client;
+use tokio::task::JoinSet;
+
+pub(crate) struct Controllers(Vec<BoxFuture<'static, ()>>);
+
+impl Controllers {
+    /// Loads their caches, and writes nothing.
+    pub(crate) async fn start(
+        client: &Client,
+        store: &Store,
+        options: &SyncOptions,
+        counts: SyncCounts,
+        stop: &Stop,
+    ) -> Result<Self> {
+        let stopped = || stop.clone().cancelled_owned();
+        let sync = SecretSync::start(client.clone(), store.clone(), options.clone()).await?;
+        #[allow(unused_mut)]
+        let mut all = Self(vec![sync.counted_in(counts).run(stopped()).boxed()]);
+        // all.add_optional("NAME", X::start(client.clone(), options.clone()).await.map(|it| it.run(stopped())))?;
+        Ok(all)
+    }
+
+    /// One whose CRD or rights are missing is left out, so that a set-up from before it still runs.
+    fn add_optional(
+        &mut self,
+        feature: &str,
+        started: Result<impl Future<Output = ()> + Send + 'static, hsm_k8s::Error>,
+    ) -> Result<()> {
+        match started {
+            Ok(controller) => self.0.push(controller.boxed()),
+            Err(error) if error.is_lasting() => {
+                tracing::warn!(feature, %error, "a feature is off until the next start")
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Ends once they have been stopped. Dropping it ends them at once.
+    pub(crate) async fn run(self) -> Result<()> {
+        let mut tasks = JoinSet::from_iter(self.0);
+        while let Some(ended) = tasks.join_next().await {
+            ended.context("a controller has failed")?;
+        }
+        Ok(())
+    }
+}
