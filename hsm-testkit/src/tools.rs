@@ -59,6 +59,17 @@ pub const BUSYBOX: Package = Package { file: "busybox", apt: "busybox-static", d
 /// A client for servers that speak TLS.
 pub const CURL: Package = Package { file: "curl", apt: "curl", dnf: "curl" };
 
+/// Checks generated RSA and EC keys.
+pub const OPENSSL: Package = Package { file: "openssl", apt: "openssl", dnf: "openssl" };
+
+/// Checks generated SSH keys.
+pub const SSH_KEYGEN: Package =
+    Package { file: "ssh-keygen", apt: "openssh-client", dnf: "openssh" };
+
+/// Apache's checker of password files.
+pub const HTPASSWD: Package =
+    Package { file: "htpasswd", apt: "apache2-utils", dnf: "httpd-tools" };
+
 /// Checks alert rules. The `prometheus` of conda-forge lacks it.
 pub const PROMTOOL: Package =
     Package { file: "promtool", apt: "prometheus", dnf: "golang-github-prometheus" };

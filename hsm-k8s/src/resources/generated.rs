@@ -21,6 +21,74 @@ pub struct Generate {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct GeneratedKey {
-    /// Its key.
+    /// Its key. The public half of an SSH, RSA or EC key goes under the same with `.pub` added.
+    #[schemars(length(min = 1, max = 253))]
     pub key: String,
+    /// What to make. Password unless given.
+    #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<GeneratedType>,
+    /// How many characters a Password has, or how many Bytes before encoding. 32 unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 8, max = 1024))]
+    pub length: Option<i32>,
+    /// What a Password is drawn from, each written out once. Letters and digits unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 2, max = 95))]
+    pub characters: Option<String>,
+    /// How Bytes are stored. Raw unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<BytesEncoding>,
+    /// The size of an RSA key: 2048, 3072 or 4096. 3072 unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = [2048, 3072, 4096]))]
+    pub bits: Option<i32>,
+    /// The curve of an EC key. P-256 unless given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub curve: Option<KeyCurve>,
+}
+
+/// What can be generated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub enum GeneratedType {
+    /// Random characters.
+    #[default]
+    Password,
+    /// Random bytes.
+    Bytes,
+    /// An Ed25519 key in OpenSSH's format.
+    #[serde(rename = "SSH")]
+    Ssh,
+    /// An RSA key as PKCS#8 PEM.
+    #[serde(rename = "RSA")]
+    Rsa,
+    /// An elliptic-curve key as PKCS#8 PEM.
+    #[serde(rename = "EC")]
+    Ec,
+}
+
+/// How random bytes are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub enum BytesEncoding {
+    /// As they are.
+    #[default]
+    Raw,
+    /// As lower-case hexadecimal.
+    Hex,
+    /// As standard base64, with padding.
+    Base64,
+}
+
+/// The curve of an EC key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub enum KeyCurve {
+    /// NIST P-256.
+    #[default]
+    #[serde(rename = "P-256")]
+    P256,
+    /// NIST P-384.
+    #[serde(rename = "P-384")]
+    P384,
 }

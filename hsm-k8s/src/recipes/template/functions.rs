@@ -1,0 +1,122 @@
+//! What templates may call. `a | f(b)` is `f(a, b)`.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ring::hmac;
+
+use super::{
+    Fault, json,
+    value::{Budget, Buffer, Value},
+};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const BCRYPT_COST: u32 = 10;
+
+pub(super) struct Functions {
+    salt: hmac::Key,
+    hashes: usize,
+}
+
+impl Functions {
+    pub(super) fn new(salt: &[u8; 32]) -> Self {
+        Self { salt: hmac::Key::new(hmac::HMAC_SHA256, salt), hashes: 0 }
+    }
+
+    pub(super) fn call(
+        &mut self,
+        name: &str,
+        arguments: &[Value],
+        budget: &mut Budget,
+    ) -> Result<Value, Fault> {
+        Ok(match (name, arguments) {
+            ("b64encode", [it]) => Value::text(BASE64_STANDARD.encode(it.bytes()?)),
+            ("b64decode", [it]) => {
+                let text = join(it.str()?.split_ascii_whitespace(), "")?;
+                Value::text(BASE64_STANDARD.decode(text.bytes()?).map_err(|_| "b64decode was given text that is not standard base64 with padding")?)
+            }
+            ("tojson", [it]) => json::write(it)?,
+            ("fromjson", [it]) => json::read(it.str()?, budget, 0)?,
+            ("urlencode", [it]) => join(utf8_percent_encode(it.str()?, RESERVED), "")?,
+            ("trim", [it]) => Value::text(it.str()?.trim()),
+            ("lower", [it]) => Value::text(it.str()?.to_lowercase()),
+            ("upper", [it]) => Value::text(it.str()?.to_uppercase()),
+            ("replace", [it, old, new]) => join(it.str()?.split(old.str()?), new.str()?)?,
+            ("join", [Value::List(items), between]) => join(items.iter().map(Value::str).collect::<Result<Vec<_>, _>>()?, between.str()?)?,
+            ("indent", [it, width]) => {
+                let width: u8 = width.str()?.parse().map_err(|_| "indent needs a width of 0 to 255")?;
+                join(it.str()?.split_inclusive('\n'), &" ".repeat(width.into()))?
+            }
+            ("items", [Value::Map(pairs)]) => Value::List(pairs.iter().map(|(key, it)| Value::List([Value::text(key.as_str()), it.clone()].into())).collect()),
+            ("htpasswd", [user, password]) => self.htpasswd(user.str()?, password.str()?)?,
+            ("dockerconfigjson", [registry, user, password]) => docker_config(registry.str()?, user.str()?, password.str()?)?,
+            ("pem_certificates" | "pem_leaf" | "pem_chain" | "pem_key", [it]) => pem_part(name, it.str()?)?,
+            _ => return Err(format!("there is no filter or function {name:?} that takes these arguments; see docs/templates.md").into()),
+        })
+    }
+
+    fn htpasswd(&mut self, user: &str, password: &str) -> Result<Value, Fault> {
+        self.hashes += 1;
+        if self.hashes > 8 {
+            return Err("htpasswd is called more than 8 times; split the resource".into());
+        }
+        if user.is_empty() || user.contains(|it: char| it == ':' || it.is_control()) {
+            return Err("htpasswd needs a user without colons or control characters".into());
+        }
+        if password.len() > 72 || password.contains('\0') {
+            return Err("htpasswd needs a password of at most 72 bytes, without NUL".into());
+        }
+        let hash = |seed: &str| {
+            let mut salt = [0; 16];
+            salt.copy_from_slice(&hmac::sign(&self.salt, seed.as_bytes()).as_ref()[..16]);
+            let parts = bcrypt::hash_with_salt(password, BCRYPT_COST, salt);
+            parts
+                .map(|it| it.format_for_version(bcrypt::Version::TwoY))
+                .map_err(|_| "bcrypt failed")
+        };
+        // The salt is public. Were it a fast hash of the password, guesses could bypass bcrypt.
+        join([user, &hash(&hash(user)?)?], ":")
+    }
+}
+
+fn join<'a>(parts: impl IntoIterator<Item = &'a str>, between: &str) -> Result<Value, Fault> {
+    let mut out = Buffer::default();
+    for (index, part) in parts.into_iter().enumerate() {
+        out.push(if index == 0 { "" } else { between })?;
+        out.push(part)?;
+    }
+    Ok(Value::Text(out.finish()))
+}
+
+fn docker_config(registry: &str, user: &str, password: &str) -> Result<Value, Fault> {
+    if user.contains(':') {
+        return Err("dockerconfigjson needs a user without colons".into());
+    }
+    let auth = BASE64_STANDARD.encode(join([user, password], ":")?.bytes()?);
+    let entry = Value::map([
+        ("auth", Value::text(auth)),
+        ("password", Value::text(password)),
+        ("username", Value::text(user)),
+    ]);
+    json::write(&Value::map([("auths", Value::map([(registry, entry)]))]))
+}
+
+fn pem_part(name: &str, text: &str) -> Result<Value, Fault> {
+    let blocks =
+        pem::parse_many(text).ok().filter(|it| it.len() == text.matches("-----BEGIN").count());
+    let blocks = blocks.ok_or_else(|| format!("{name} was given damaged PEM"))?;
+    let label = if name == "pem_key" { "PRIVATE KEY" } else { "CERTIFICATE" };
+    let found: Vec<_> = blocks.iter().filter(|it| it.tag().ends_with(label)).collect();
+    let chosen = match (name, found.as_slice()) {
+        (_, []) => return Err(format!("{name} found no {label} block").into()),
+        ("pem_key", [_, _, ..]) => return Err("pem_key found more than one key".into()),
+        ("pem_leaf", all) => &all[..1],
+        ("pem_chain", all) => &all[1..],
+        (_, all) => all,
+    };
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    let mut out = Buffer::default();
+    for block in chosen {
+        out.push(zeroize::Zeroizing::new(pem::encode_config(block, config)))?;
+    }
+    Ok(Value::Text(out.finish()))
+}
