@@ -27,14 +27,23 @@ metadata:
     app.kubernetes.io/instance: "hsm-secrets-operator"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, patch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, create, patch, update, delete] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets, hsmsharedsecrets], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets/status, hsmsharedsecrets/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsharedsecrets/finalizers], verbs: [update] }
+  - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
   - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    resourceNames: [hsm.j5t.io]
+    verbs: [list, watch, create, patch, update, delete]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [hsm-secrets]
@@ -46,7 +55,9 @@ rules:
       - hsmclusters.hsm.j5t.io
       - hsmdevices.hsm.j5t.io
       - hsmpools.hsm.j5t.io
+      - hsmpushsecrets.hsm.j5t.io
       - hsmsecrets.hsm.j5t.io
+      - hsmsharedsecrets.hsm.j5t.io
     verbs: [get, list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -27,7 +27,11 @@ kind: ClusterRole
 metadata:
   name: hsm-secrets-operator
 rules:
-  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, create, patch, update, delete] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets, hsmsharedsecrets], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets/status, hsmsharedsecrets/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmsharedsecrets/finalizers], verbs: [update] }
+  - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }

@@ -4,7 +4,10 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{HSMCluster, HSMDevice, HSMPool, HSMSecret, resources::duration, sync};
+use crate::{
+    HSMCluster, HSMDevice, HSMPool, HSMPushSecret, HSMSecret, HSMSharedSecret, resources::duration,
+    sync,
+};
 
 /// Where the webhook is registered.
 pub const ADMISSION_PATH: &str = "/validate";
@@ -39,6 +42,8 @@ pub fn review_admission(review: &Value, namespace: &str) -> Option<Value> {
 fn check(kind: &str, object: &Value) -> Result<(), String> {
     match kind {
         "HSMSecret" => sync::check_spec(&parse::<HSMSecret>(object)?).map(drop),
+        "HSMPushSecret" => parse::<HSMPushSecret>(object)?.spec.check().map(drop),
+        "HSMSharedSecret" => parse::<HSMSharedSecret>(object)?.check(),
         "HSMDevice" => parse::<HSMDevice>(object)?.check().map(drop),
         "HSMPool" => {
             duration("gracePeriod", &parse::<HSMPool>(object)?.spec.grace_period).map(drop)
@@ -75,6 +80,12 @@ mod tests {
         let token = json!({ "name": "a", "nodeName": "n" });
         for (kind, spec, field) in [
             ("HSMSecret", json!({ "secretName": "Not_Valid" }), "secretName"),
+            ("HSMPushSecret", json!({ "secretName": "a", "path": "a//b" }), "path"),
+            (
+                "HSMSharedSecret",
+                json!({ "namespaceSelector": {}, "template": { "secretName": "_" } }),
+                "secretName",
+            ),
             ("HSMDevice", usb("xyz"), "vendorId"),
             ("HSMDevice", json!({}), "pinSecret"),
             ("HSMDevice", json!({ "pkcs11": pkcs11, "discovery": {} }), "matches nothing"),

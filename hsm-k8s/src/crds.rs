@@ -12,7 +12,8 @@ use kube::{
 };
 
 use crate::{
-    Error, FIELD_MANAGER, HSMAccessPolicy, HSMCluster, HSMDevice, HSMPool, HSMSecret, describe,
+    Error, FIELD_MANAGER, HSMAccessPolicy, HSMCluster, HSMDevice, HSMPool, HSMPushSecret,
+    HSMSecret, HSMSharedSecret, describe,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -26,6 +27,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         lenient(HSMDevice::crd()),
         lenient(HSMPool::crd()),
         lenient(HSMCluster::crd()),
+        HSMPushSecret::crd(),
+        HSMSharedSecret::crd(),
     ]
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::BoxFuture};
 use hsm_daemon::Stop;
-use hsm_k8s::{SecretSync, SyncCounts, SyncOptions};
+use hsm_k8s::{Restarts, SecretPush, SecretSharing, SecretSync, SyncCounts, SyncOptions};
 use hsm_store::Store;
 use kube::Client;
 use tokio::task::JoinSet;
@@ -21,9 +21,13 @@ impl Controllers {
     ) -> Result<Self> {
         let stopped = || stop.clone().cancelled_owned();
         let sync = SecretSync::start(client.clone(), store.clone(), options.clone()).await?;
-        #[allow(unused_mut)]
         let mut all = Self(vec![sync.counted_in(counts).run(stopped()).boxed()]);
-        // all.add_optional("NAME", X::start(client.clone(), options.clone()).await.map(|it| it.run(stopped())))?;
+        let push = SecretPush::start(client.clone(), store.clone(), options.clone()).await;
+        all.add_optional("push", push.map(|it| it.run(stopped())))?;
+        let sharing = SecretSharing::start(client.clone(), options.clone()).await;
+        all.add_optional("sharing", sharing.map(|it| it.run(stopped())))?;
+        let restarts = Restarts::start(client.clone(), options.clone()).await;
+        all.add_optional("restarts", restarts.map(|it| it.run(stopped())))?;
         Ok(all)
     }
 

@@ -65,6 +65,38 @@ spec:
                   - message: a ServiceAccount needs its namespace
                     rule: self.kind != 'ServiceAccount' || has(self.__namespace__)
                 type: array
+              syncNamespaceSelector:
+                description: Further such namespaces, by their labels. An empty selector matches all.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Further conditions.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          pattern: ^(In|NotIn|Exists|DoesNotExist)$
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have these values.
+                    type: object
+                type: object
               syncNamespaces:
                 default: []
                 description: The namespaces whose HSMSecrets may have the paths.
@@ -81,6 +113,11 @@ spec:
                   - list
                   - write
                   - delete
+                  type: string
+                type: array
+              writeNamespaces:
+                description: The namespaces whose resources may generate or push secrets at the paths.
+                items:
                   type: string
                 type: array
             type: object

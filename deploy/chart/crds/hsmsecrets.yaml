@@ -29,11 +29,11 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Delivers the secret of the same name from the devices to a Kubernetes Secret.
+        description: Delivers secrets from the devices to a Kubernetes Secret.
         properties:
           spec:
             default: {}
-            description: Which Secret to keep in step with the stored secret of this resource's name.
+            description: Which Secret to keep in step with which stored secrets.
             properties:
               autoSync:
                 default: true
@@ -41,6 +41,100 @@ spec:
                   If false, a stored change reaches the Secret only once this resource or the
                   Secret is edited.
                 type: boolean
+              generate:
+                description: Keys to make at the path, if they are not there.
+                nullable: true
+                properties:
+                  keys:
+                    description: The keys.
+                    items:
+                      description: One value to make.
+                      properties:
+                        bits:
+                          description: "The size of an RSA key: 2048, 3072 or 4096. 3072 unless given."
+                          enum:
+                          - 2048
+                          - 3072
+                          - 4096
+                          format: int32
+                          nullable: true
+                          type: integer
+                        characters:
+                          description: >-
+                            What a Password is drawn from, each written out once. Letters and digits unless
+                            given.
+                          maxLength: 95
+                          minLength: 2
+                          nullable: true
+                          type: string
+                        curve:
+                          description: The curve of an EC key.
+                          enum:
+                          - P-256
+                          - P-384
+                          nullable: true
+                          type: string
+                        encoding:
+                          description: How random bytes are stored.
+                          enum:
+                          - Raw
+                          - Hex
+                          - Base64
+                          nullable: true
+                          type: string
+                        key:
+                          description: >-
+                            Its key. The public half of an SSH, RSA or EC key goes under the same with
+                            `.pub` added.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        length:
+                          description: >-
+                            How many characters a Password has, or how many Bytes before encoding. 32
+                            unless given.
+                          format: int32
+                          maximum: 1024.0
+                          minimum: 8.0
+                          nullable: true
+                          type: integer
+                        type:
+                          description: What can be generated.
+                          enum:
+                          - Password
+                          - Bytes
+                          - SSH
+                          - RSA
+                          - EC
+                          nullable: true
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  rotateEvery:
+                    description: Makes them anew after this long, such as 720h. At least 1h.
+                    type: string
+                required:
+                - keys
+                type: object
+              keys:
+                description: The keys to take from it. By default all.
+                items:
+                  description: A key that must be there.
+                  properties:
+                    as:
+                      description: Its name where it goes. By default the same.
+                      type: string
+                    key:
+                      description: Its name where it comes from.
+                      type: string
+                  required:
+                  - key
+                  type: object
+                type: array
               parentRef:
                 description: The operator that handles this resource. Without it, any does.
                 nullable: true
@@ -62,13 +156,47 @@ spec:
                 required:
                 - name
                 type: object
+              path:
+                description: The stored secret. By default this resource's name, unless there are sources.
+                type: string
               secretName:
                 description: The Secret to write, in this namespace. By default it has this resource's name.
                 type: string
               secretType:
                 default: Opaque
-                description: The type that the Secret is created with.
+                description: The Secret's type. If it changes, the Secret is replaced.
                 type: string
+              sources:
+                description: "Further stored secrets, merged in order: a later one wins."
+                items:
+                  description: A stored secret to merge in.
+                  properties:
+                    keys:
+                      description: The keys to take from it. By default all.
+                      items:
+                        description: A key that must be there.
+                        properties:
+                          as:
+                            description: Its name where it goes. By default the same.
+                            type: string
+                          key:
+                            description: Its name where it comes from.
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      type: array
+                    optional:
+                      description: Go on without it if it is proven absent.
+                      type: boolean
+                    path:
+                      description: Its path.
+                      type: string
+                  required:
+                  - path
+                  type: object
+                maxItems: 32
+                type: array
               syncInterval:
                 default: 30
                 description: >-
@@ -76,6 +204,47 @@ spec:
                   once.
                 format: int32
                 type: integer
+              target:
+                description: More about the Secret.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Its annotations.
+                    type: object
+                  deleteWithSource:
+                    description: >-
+                      Delete it when a required stored secret is deleted. With merge, only our keys
+                      go.
+                    type: boolean
+                  immutable:
+                    description: Make it immutable.
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Its labels.
+                    type: object
+                  merge:
+                    description: >-
+                      Only write keys, into another's Secret whose annotation hsm.j5t.io/accept-from
+                      names this resource.
+                    type: boolean
+                  orphan:
+                    description: Keep it when this resource is deleted.
+                    type: boolean
+                  replace:
+                    description: If it is immutable and must change, delete it and make it anew.
+                    type: boolean
+                type: object
+              templates:
+                additionalProperties:
+                  type: string
+                description: Further keys, each made by a template from the merged ones.
+                type: object
+              templatesOnly:
+                description: Deliver only what the templates make.
+                type: boolean
             type: object
           status:
             description: How the Secret stands with the devices.
@@ -132,6 +301,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deliveredPaths:
+                description: "With deleteWithSource: the paths that the Secret was last made from."
+                items:
+                  type: string
+                nullable: true
+                type: array
               hsmChecksum:
                 description: A keyed checksum of the stored keys and values. It allows no guessing.
                 nullable: true
@@ -142,6 +317,11 @@ spec:
                 type: string
               lastSyncTime:
                 description: When the Secret last came into step with the devices.
+                format: date-time
+                nullable: true
+                type: string
+              nextRotationTime:
+                description: "With rotateEvery: when the generated keys are next made anew."
                 format: date-time
                 nullable: true
                 type: string

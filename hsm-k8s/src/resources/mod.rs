@@ -5,11 +5,13 @@ mod device;
 mod generated;
 mod policy;
 mod pool;
+mod push;
 mod secret;
 mod selector;
+mod shared;
 
 pub use cluster::{
-    CertificateSource, Certificates, DiscoverySettings, HSMCluster, HSMClusterSpec,
+    CertificateSource, Certificates, CsiSettings, DiscoverySettings, HSMCluster, HSMClusterSpec,
     HSMClusterStatus, HostPaths, PodSettings, WebhookSettings,
 };
 pub use device::{
@@ -19,8 +21,10 @@ pub use device::{
 pub use generated::*;
 pub use policy::{HSMAccessPolicy, HSMAccessPolicySpec, PolicyVerb, Subject, SubjectKind};
 pub use pool::{HSMPool, HSMPoolSpec, HSMPoolStatus, PoolDevice, ReportingPod};
+pub use push::*;
 pub use secret::*;
 pub use selector::*;
+pub use shared::*;
 
 /// As Go writes one: `90s`, `1h30m`.
 const DURATION_PATTERN: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$";

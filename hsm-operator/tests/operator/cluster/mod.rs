@@ -5,10 +5,12 @@
 
 mod certificates;
 mod client;
+mod csi;
 mod failover;
 mod image;
 mod install;
 mod load;
+mod restart;
 mod site;
 mod sticks;
 mod upgrade;

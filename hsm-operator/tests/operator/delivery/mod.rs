@@ -2,8 +2,10 @@
 
 mod examples;
 mod generating;
+mod push;
 mod rights;
 mod shaping;
+mod share;
 mod targets;
 
 use crate::scene::Scene;

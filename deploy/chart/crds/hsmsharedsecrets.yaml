@@ -1,0 +1,389 @@
+# Generated from the types of hsm-k8s.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hsmsharedsecrets.hsm.j5t.io
+spec:
+  group: hsm.j5t.io
+  names:
+    kind: HSMSharedSecret
+    plural: hsmsharedsecrets
+    shortNames:
+    - hsmshared
+    singular: hsmsharedsecret
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.matching
+      name: Matching
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.failing
+      name: Failing
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps an HSMSecret in every namespace that matches a selector.
+        properties:
+          spec:
+            description: Which HSMSecret to keep in which namespaces.
+            properties:
+              name:
+                description: The name of each HSMSecret. By default this resource's name.
+                type: string
+              namespaceSelector:
+                description: >-
+                  The namespaces. An empty selector matches all. Each also needs an
+                  HSMAccessPolicy.
+                properties:
+                  matchExpressions:
+                    description: Further conditions.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          pattern: ^(In|NotIn|Exists|DoesNotExist)$
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have these values.
+                    type: object
+                type: object
+              template:
+                default:
+                  autoSync: true
+                  secretType: Opaque
+                  syncInterval: 30
+                description: The spec of each HSMSecret. Its parentRef holds for this resource too.
+                properties:
+                  autoSync:
+                    default: true
+                    description: >-
+                      If false, a stored change reaches the Secret only once this resource or the
+                      Secret is edited.
+                    type: boolean
+                  generate:
+                    description: Keys to make at the path, if they are not there.
+                    nullable: true
+                    properties:
+                      keys:
+                        description: The keys.
+                        items:
+                          description: One value to make.
+                          properties:
+                            bits:
+                              description: "The size of an RSA key: 2048, 3072 or 4096. 3072 unless given."
+                              enum:
+                              - 2048
+                              - 3072
+                              - 4096
+                              format: int32
+                              nullable: true
+                              type: integer
+                            characters:
+                              description: >-
+                                What a Password is drawn from, each written out once. Letters and digits unless
+                                given.
+                              maxLength: 95
+                              minLength: 2
+                              nullable: true
+                              type: string
+                            curve:
+                              description: The curve of an EC key.
+                              enum:
+                              - P-256
+                              - P-384
+                              nullable: true
+                              type: string
+                            encoding:
+                              description: How random bytes are stored.
+                              enum:
+                              - Raw
+                              - Hex
+                              - Base64
+                              nullable: true
+                              type: string
+                            key:
+                              description: >-
+                                Its key. The public half of an SSH, RSA or EC key goes under the same with
+                                `.pub` added.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            length:
+                              description: >-
+                                How many characters a Password has, or how many Bytes before encoding. 32
+                                unless given.
+                              format: int32
+                              maximum: 1024.0
+                              minimum: 8.0
+                              nullable: true
+                              type: integer
+                            type:
+                              description: What can be generated.
+                              enum:
+                              - Password
+                              - Bytes
+                              - SSH
+                              - RSA
+                              - EC
+                              nullable: true
+                              type: string
+                          required:
+                          - key
+                          type: object
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                      rotateEvery:
+                        description: Makes them anew after this long, such as 720h. At least 1h.
+                        type: string
+                    required:
+                    - keys
+                    type: object
+                  keys:
+                    description: The keys to take from it. By default all.
+                    items:
+                      description: A key that must be there.
+                      properties:
+                        as:
+                          description: Its name where it goes. By default the same.
+                          type: string
+                        key:
+                          description: Its name where it comes from.
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    type: array
+                  parentRef:
+                    description: The operator that handles this resource. Without it, any does.
+                    nullable: true
+                    properties:
+                      group:
+                        default: apps
+                        description: Accepted, and not compared.
+                        type: string
+                      kind:
+                        default: Deployment
+                        description: Accepted, and not compared.
+                        type: string
+                      name:
+                        description: The operator's name.
+                        type: string
+                      namespace:
+                        description: The operator's namespace. Without it, the name alone decides.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  path:
+                    description: The stored secret. By default this resource's name, unless there are sources.
+                    type: string
+                  secretName:
+                    description: The Secret to write, in this namespace. By default it has this resource's name.
+                    type: string
+                  secretType:
+                    default: Opaque
+                    description: The Secret's type. If it changes, the Secret is replaced.
+                    type: string
+                  sources:
+                    description: "Further stored secrets, merged in order: a later one wins."
+                    items:
+                      description: A stored secret to merge in.
+                      properties:
+                        keys:
+                          description: The keys to take from it. By default all.
+                          items:
+                            description: A key that must be there.
+                            properties:
+                              as:
+                                description: Its name where it goes. By default the same.
+                                type: string
+                              key:
+                                description: Its name where it comes from.
+                                type: string
+                            required:
+                            - key
+                            type: object
+                          type: array
+                        optional:
+                          description: Go on without it if it is proven absent.
+                          type: boolean
+                        path:
+                          description: Its path.
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    maxItems: 32
+                    type: array
+                  syncInterval:
+                    default: 30
+                    description: >-
+                      Seconds between attempts after a failure; at most 30. Changes are delivered at
+                      once.
+                    format: int32
+                    type: integer
+                  target:
+                    description: More about the Secret.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Its annotations.
+                        type: object
+                      deleteWithSource:
+                        description: >-
+                          Delete it when a required stored secret is deleted. With merge, only our keys
+                          go.
+                        type: boolean
+                      immutable:
+                        description: Make it immutable.
+                        type: boolean
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Its labels.
+                        type: object
+                      merge:
+                        description: >-
+                          Only write keys, into another's Secret whose annotation hsm.j5t.io/accept-from
+                          names this resource.
+                        type: boolean
+                      orphan:
+                        description: Keep it when this resource is deleted.
+                        type: boolean
+                      replace:
+                        description: If it is immutable and must change, delete it and make it anew.
+                        type: boolean
+                    type: object
+                  templates:
+                    additionalProperties:
+                      type: string
+                    description: Further keys, each made by a template from the merged ones.
+                    type: object
+                  templatesOnly:
+                    description: Deliver only what the templates make.
+                    type: boolean
+                type: object
+            required:
+            - namespaceSelector
+            type: object
+          status:
+            description: How the namespaces stand.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, and any that others add.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failing:
+                default: 0
+                description: Those where it fails, or can't be made.
+                format: int32
+                type: integer
+              failures:
+                default: []
+                description: The first ten of these, by name.
+                items:
+                  description: A namespace that does not get the secret.
+                  properties:
+                    message:
+                      description: The cause.
+                      type: string
+                    namespace:
+                      description: Its name.
+                      type: string
+                  required:
+                  - message
+                  - namespace
+                  type: object
+                type: array
+              matching:
+                default: 0
+                description: The namespaces that match, without those that are terminating.
+                format: int32
+                type: integer
+              ready:
+                default: 0
+                description: Those whose HSMSecret is ready.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: HSMSharedSecret
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
