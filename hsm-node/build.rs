@@ -2,7 +2,10 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["device_plugin.proto", "report.proto"], ["proto"])?;
+    let files = protox::compile(
+        ["csi.proto", "device_plugin.proto", "registration.proto", "report.proto"],
+        ["proto"],
+    )?;
     tonic_prost_build::configure().build_transport(false).compile_fds(files)?;
     Ok(())
 }

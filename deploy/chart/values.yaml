@@ -12,6 +12,8 @@ image:
 # What is left empty here comes from `image`.
 agentImage: { repository: "", tag: "", pullPolicy: "" }
 discoveryImage: { repository: "", tag: "", pullPolicy: "" }
+# Left empty, it is the agents'. `cluster.csi.enabled` turns the CSI plugin on.
+csiImage: { repository: "", tag: "", pullPolicy: "" }
 
 # For every pod, as [{name: SECRET}].
 imagePullSecrets: []
@@ -104,6 +106,7 @@ cluster: {}
 #   autoJoin: false
 #   agent: { resources: {}, tolerations: [] }
 #   discovery: { resources: {}, tolerations: [], rescanInterval: 30s }
+#   csi: { enabled: false, resources: {}, tolerations: [] }
 #   hostPaths: { kubelet: /var/lib/kubelet, state: /var/lib/hsm-secrets, sys: /sys, dev: /dev }
 #   webhook: { enabled: true }
 #   certificates: { caValidity: 87600h, overlap: 1h, rotation: "" }

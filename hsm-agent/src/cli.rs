@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use hsm_daemon::LogArgs;
 use hsm_pkcs11::Profile;
 
-use crate::discover::Discover;
+use crate::{csi::Csi, discover::Discover};
 
 /// Serves one PKCS#11 token to the hsm-secrets operator, over gRPC with mutual TLS
 #[derive(Parser)]
@@ -32,6 +32,8 @@ pub(crate) enum Command {
     LocateSofthsm,
     /// Find this node's sticks, offer them to its kubelet, and report them to the operator
     Discover(Box<Discover>),
+    /// Be this node's CSI plugin, which gives pods secrets as files
+    Csi(Csi),
     /// Become a pcscd that ends with the agent that has this process id
     #[command(hide = true)]
     Pcscd { agent: u32 },

@@ -82,7 +82,7 @@ pub(crate) async fn run(args: Discover, stop: Stop) -> Result<()> {
     config.max_devices = args.max_devices;
     config.ccid_list = args.ccid.then_some(args.ccid_list);
     let discovery = Discovery::new(config);
-    let probe = Scanned(discovery.readiness());
+    let probe = ReadyWhen(discovery.readiness());
     tokio::select! {
         () = stop.cancelled() => Ok(()),
         ended = discovery.run(listener, identity.server_config()) => Ok(ended?),
@@ -91,9 +91,11 @@ pub(crate) async fn run(args: Discover, stop: Stop) -> Result<()> {
 }
 
 #[derive(Clone)]
-struct Scanned<F>(F);
+pub(crate) struct ReadyWhen<F>(pub(crate) F);
 
-impl<F: Fn() -> Result<(), hsm_node::Error> + Clone + Send + Sync + 'static> Probe for Scanned<F> {
+impl<F: Fn() -> Result<(), hsm_node::Error> + Clone + Send + Sync + 'static> Probe
+    for ReadyWhen<F>
+{
     fn live(&self) -> Result<(), String> {
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Serves one PKCS#11 token to the hsm-secrets operator.
 
 mod cli;
+mod csi;
 mod discover;
 mod export;
 mod opensc;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
         (Some(Command::LocateSofthsm), _) => setup::locate_softhsm(),
         (Some(Command::Export(export)), _) => export::run(export).await,
         (Some(Command::Discover(discover)), _) => discover::run(*discover, stop).await,
+        (Some(Command::Csi(csi)), _) => csi::run(csi, stop).await,
         (Some(Command::Pcscd { agent }), _) => pcscd::become_pcscd(agent),
         (None, Some((token, serve))) => serve::run(token, serve, stop).await,
         (None, None) => anyhow::bail!("nothing to do; see --help"),

@@ -71,11 +71,49 @@ fn audit(caller: Option<&Caller>, peer: &Peer, method: &str, route: &str, respon
 pub(crate) async fn authenticate(
     State(api): State<Shared>,
     peer: Peer,
+    request: Request,
+    next: Next,
+) -> Response {
+    let caller = identify(&api, &peer, request.headers()).await;
+    run_audited(caller, peer, request, next).await
+}
+
+pub(crate) async fn authenticate_pod(
+    State(api): State<Shared>,
+    peer: Peer,
+    request: Request,
+    next: Next,
+) -> Response {
+    let caller = identify_pod(&api, &peer, request.headers()).await;
+    run_audited(caller, peer, request, next).await
+}
+
+async fn identify_pod(
+    api: &Shared,
+    peer: &Peer,
+    headers: &HeaderMap,
+) -> Result<Arc<Caller>, Failure> {
+    api.throttle.charge(address(peer))?;
+    let offered =
+        headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
+    if let Some(offered) = offered.filter(|it| (1..=LONGEST_CREDENTIAL).contains(&it.len()))
+        && let Some((gate, _)) = &api.gate
+        && let Some(caller) = gate.admit_pod(offered).await?
+    {
+        api.throttle.refund(address(peer));
+        return Ok(caller);
+    }
+    Err(unauthorized("INVALID_TOKEN", "this needs a living pod's token of the audience hsm.j5t.io"))
+}
+
+async fn run_audited(
+    caller: Result<Arc<Caller>, Failure>,
+    peer: Peer,
     mut request: Request,
     next: Next,
 ) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let (caller, response) = match identify(&api, &peer, request.headers()).await {
+    let (caller, response) = match caller {
         Ok(caller) => {
             request.extensions_mut().insert(caller.clone());
             // A client that hangs up does not stop its write, so it must not escape the log either.

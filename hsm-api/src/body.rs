@@ -92,6 +92,10 @@ impl Body {
         self.0.trim().is_empty()
     }
 
+    pub(crate) fn texts(&self) -> Option<Vec<String>> {
+        serde_json::from_str(&self.0).ok()
+    }
+
     pub(crate) fn object(&self) -> Result<Object<'_>, Failure> {
         Object::parse("the body", &self.0)
     }

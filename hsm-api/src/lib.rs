@@ -40,6 +40,8 @@ pub struct Api {
     store: Store,
     token: Option<BearerToken>,
     gate: Option<(Arc<dyn Gate>, Sessions)>,
+    /// Seals what volumes wait with, under a key of its own.
+    tickets: Option<Sessions>,
     throttle: Throttle,
     pins: Option<Mutex<Arc<dyn PinRecord>>>,
     replicas: Option<Replicas>,
@@ -72,6 +74,7 @@ impl Api {
             store,
             token: None,
             gate: None,
+            tickets: None,
             throttle: Throttle::new(),
             pins: None,
             replicas: None,
@@ -87,7 +90,8 @@ impl Api {
     /// Lets callers exchange a credential that the gate accepts for a token. The key should be 32
     /// random bytes; every server that has it accepts the others' tokens.
     pub fn gate(self, gate: Arc<dyn Gate>, session_key: &[u8]) -> Self {
-        Self { gate: Some((gate, Sessions::new(session_key))), ..self }
+        let tickets = Some(Sessions::for_tickets(session_key));
+        Self { gate: Some((gate, Sessions::new(session_key))), tickets, ..self }
     }
 
     /// Allows changing the PIN, which is recorded here before any device is told.

@@ -19,7 +19,15 @@ pub(crate) struct Sessions(LessSafeKey);
 
 impl Sessions {
     pub(crate) fn new(secret: &[u8]) -> Self {
-        let root = hkdf::Salt::new(hkdf::HKDF_SHA256, b"hsm-secrets sessions 1").extract(secret);
+        Self::derive(b"hsm-secrets sessions 1", secret)
+    }
+
+    pub(crate) fn for_tickets(secret: &[u8]) -> Self {
+        Self::derive(b"hsm-secrets tickets 1", secret)
+    }
+
+    fn derive(purpose: &[u8], secret: &[u8]) -> Self {
+        let root = hkdf::Salt::new(hkdf::HKDF_SHA256, purpose).extract(secret);
         Self(LessSafeKey::new(
             root.expand(&[], &CHACHA20_POLY1305).expect("one key is short enough").into(),
         ))

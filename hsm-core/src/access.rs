@@ -6,11 +6,20 @@ use async_trait::async_trait;
 
 use crate::{InvalidPath, SecretPath};
 
+/// The audience of the token with which a pod gets secrets as files.
+pub const VOLUME_AUDIENCE: &str = "hsm.j5t.io";
+
 /// Knows callers by their credentials.
 #[async_trait]
 pub trait Gate: Send + Sync {
     /// The caller that a credential proves, with its rights; `None` if it proves nobody.
     async fn admit(&self, credential: &str) -> Result<Option<Arc<Caller>>, GateError>;
+
+    /// The same for a pod's token of the audience [`VOLUME_AUDIENCE`], which [`Gate::admit`] must
+    /// refuse. The caller may at most read. By default no pod is known.
+    async fn admit_pod(&self, _credential: &str) -> Result<Option<Arc<Caller>>, GateError> {
+        Ok(None)
+    }
 }
 
 /// A [`Gate`] can't tell, for the reason given. Nobody is let in on that.

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use hsm_core::{
     SecretValue,
-    access::{Caller, Gate, GateError, PathPattern, Verb},
+    access::{Caller, Gate, GateError, PathPattern, VOLUME_AUDIENCE, Verb},
     random_bytes,
 };
 use k8s_openapi::{
@@ -45,7 +45,17 @@ const RBAC: [(Verb, &str, &str); 5] = [
     (Verb::Administer, "update", "devicesets"),
 ];
 
-type Decisions = HashMap<Vec<u8>, (Instant, Arc<Caller>)>;
+/// What a token is offered for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Api,
+    Volume,
+}
+
+/// Kubernetes says this of a token that is bound to a pod.
+const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
+
+type Decisions = HashMap<(Purpose, Vec<u8>), (Instant, Arc<Caller>)>;
 
 /// Authenticates by TokenReview. Rights over all paths come from RBAC, and narrower ones from each
 /// [`HSMAccessPolicy`].
@@ -68,7 +78,9 @@ impl ClusterGate {
     /// Whether a Kubernetes token may `get` this non-resource URL, such as `/metrics`.
     pub async fn may_get(&self, credential: &str, path: &str) -> Result<bool, GateError> {
         let ask = async {
-            let Some(user) = self.identify(credential).await? else { return Ok(false) };
+            let Some(user) = self.identify(credential, Purpose::Api).await? else {
+                return Ok(false);
+            };
             let url = NonResourceAttributes { path: Some(path.into()), verb: Some("get".into()) };
             self.review(
                 &user,
@@ -82,29 +94,42 @@ impl ClusterGate {
         in_time(ask).await
     }
 
-    async fn identify(&self, credential: &str) -> kube::Result<Option<UserInfo>> {
-        let spec = TokenReviewSpec { token: Some(credential.into()), audiences: None };
+    async fn identify(&self, credential: &str, purpose: Purpose) -> kube::Result<Option<UserInfo>> {
+        let audiences = (purpose == Purpose::Volume).then(|| vec![VOLUME_AUDIENCE.to_owned()]);
+        let spec = TokenReviewSpec { token: Some(credential.into()), audiences: audiences.clone() };
         let review = TokenReview { spec, ..TokenReview::default() };
         let status =
             Api::all(self.client.clone()).create(&Default::default(), &review).await?.status;
-        Ok(status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user))
+        let status = status.filter(|it| it.authenticated == Some(true));
+        // An authenticator that knows nothing of audiences names none.
+        let status = status.filter(|it| purpose == Purpose::Api || it.audiences == audiences);
+        let is_a_pod =
+            |user: &UserInfo| user.extra.as_ref().is_some_and(|it| it.contains_key(POD_UID));
+        Ok(status.and_then(|it| it.user).filter(|user| purpose == Purpose::Api || is_a_pod(user)))
     }
 
-    async fn ask(&self, credential: &str) -> kube::Result<Option<Caller>> {
-        let Some(user) = self.identify(credential).await? else { return Ok(None) };
+    async fn ask(&self, credential: &str, purpose: Purpose) -> kube::Result<Option<Caller>> {
+        let Some(user) = self.identify(credential, purpose).await? else { return Ok(None) };
+        let counts = |verb| purpose == Purpose::Api || verb == Verb::Read;
+        let asked = Vec::from_iter(RBAC.into_iter().filter(|it| counts(it.0)));
         let (policies, all) =
             (Api::<HSMAccessPolicy>::all(self.client.clone()), Default::default());
-        let reviews =
-            try_join_all(RBAC.map(|(_, verb, resource)| self.allows(&user, verb, resource)));
+        let reviews = try_join_all(
+            asked.iter().map(|(_, verb, resource)| self.allows(&user, verb, resource)),
+        );
         let (allowed, policies) = futures::future::try_join(reviews, policies.list(&all)).await?;
         let mut caller = Caller::new(user.username.unwrap_or_default());
-        for ((verb, ..), _) in RBAC.into_iter().zip(allowed).filter(|(_, allowed)| *allowed) {
+        for ((verb, ..), _) in asked.into_iter().zip(allowed).filter(|(_, allowed)| *allowed) {
             caller.grant(verb, PathPattern::all());
         }
         for policy in policies {
             policy.spec.grant_to(&mut caller, user.groups.as_deref().unwrap_or_default());
         }
-        Ok(Some(caller))
+        let mut limited = Caller::new(caller.name());
+        for (verb, paths) in caller.grants().filter(|it| counts(it.0)) {
+            limited.grant(verb, paths.clone());
+        }
+        Ok(Some(limited))
     }
 
     /// It names no namespace, so only a ClusterRoleBinding can grant it.
@@ -138,14 +163,28 @@ async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Ga
 #[async_trait]
 impl Gate for ClusterGate {
     async fn admit(&self, credential: &str) -> Result<Option<Arc<Caller>>, GateError> {
-        let (hash, now) =
-            (digest(&SHA256, credential.as_bytes()).as_ref().to_vec(), Instant::now());
+        self.decide(credential, Purpose::Api).await
+    }
+
+    async fn admit_pod(&self, credential: &str) -> Result<Option<Arc<Caller>>, GateError> {
+        self.decide(credential, Purpose::Volume).await
+    }
+}
+
+impl ClusterGate {
+    async fn decide(
+        &self,
+        credential: &str,
+        purpose: Purpose,
+    ) -> Result<Option<Arc<Caller>>, GateError> {
+        let hash = (purpose, digest(&SHA256, credential.as_bytes()).as_ref().to_vec());
+        let now = Instant::now();
         let is_recent = |asked: &Instant| now.duration_since(*asked) < REMEMBER;
         if let Some((_, caller)) = self.decisions().get(&hash).filter(|(asked, _)| is_recent(asked))
         {
             return Ok(Some(caller.clone()));
         }
-        let Some(caller) = in_time(self.ask(credential)).await?.map(Arc::new) else {
+        let Some(caller) = in_time(self.ask(credential, purpose)).await?.map(Arc::new) else {
             return Ok(None);
         };
         let mut decisions = self.decisions();

@@ -2,9 +2,11 @@
 //!
 //! A [`Discovery`] finds the sticks of one node, offers each to the kubelet as an extended resource
 //! of its own, and reports them to the operator, which listens with [`watch_sticks`].
+//! A [`CsiPlugin`] gives the node's pods secrets as files.
 
 mod ccid;
 mod config;
+mod csi;
 mod discovery;
 mod hotplug;
 mod paths;
@@ -16,6 +18,7 @@ mod stick;
 mod sysfs;
 
 pub use config::{DevicePattern, DiscoveryConfig, InvalidRule, Offer, UsbId};
+pub use csi::{CsiConfig, CsiPlugin};
 pub use discovery::Discovery;
 pub use report::watch_sticks;
 pub use stick::Stick;
@@ -25,6 +28,12 @@ mod tests;
 
 #[allow(unreachable_pub, reason = "generated")]
 mod proto {
+    pub(crate) mod csi {
+        tonic::include_proto!("csi.v1");
+    }
+    pub(crate) mod registration {
+        tonic::include_proto!("pluginregistration");
+    }
     pub(crate) mod kubelet {
         tonic::include_proto!("v1beta1");
     }
@@ -33,7 +42,7 @@ mod proto {
     }
 }
 
-/// Why a node's sticks are not known. It never means that there are none.
+/// Why a node's part does not work. It never means that the node has no sticks.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -46,6 +55,9 @@ pub enum Error {
     /// The server of the report has ended, for the reason given.
     #[error("the report can't be served: {0}")]
     Serve(String),
+    /// The CSI plugin does not serve, for the reason given.
+    #[error("the CSI plugin does not serve: {0}")]
+    Csi(String),
 }
 
 impl Error {

@@ -103,9 +103,12 @@ fn encode(scanned: Result<Vec<Stick>, Error>) -> StickList {
     };
     match scanned {
         Ok(sticks) => StickList { sticks: sticks.into_iter().map(encode).collect(), failure: None },
-        Err(Error::Scan(cause) | Error::Unreachable(cause) | Error::Serve(cause)) => {
-            StickList { sticks: Vec::new(), failure: Some(cause) }
-        }
+        Err(
+            Error::Scan(cause)
+            | Error::Unreachable(cause)
+            | Error::Serve(cause)
+            | Error::Csi(cause),
+        ) => StickList { sticks: Vec::new(), failure: Some(cause) },
     }
 }
 

@@ -45,6 +45,9 @@ pub(crate) struct Run {
     /// The discovery pods' image [default: the agents']
     #[arg(long, env = "RELATED_IMAGE_DISCOVERY", value_name = "IMAGE")]
     pub(crate) discovery_image: Option<String>,
+    /// The CSI plugin's image [default: the agents']
+    #[arg(long, env = "RELATED_IMAGE_CSI", value_name = "IMAGE")]
+    pub(crate) csi_image: Option<String>,
     /// The Service in front of the API, whose name goes into the certificate
     #[arg(long, value_name = "NAME")]
     pub(crate) api_service: Option<String>,

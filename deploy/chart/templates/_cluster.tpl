@@ -31,8 +31,12 @@ for being up to date already. The operator's second write takes the mark off.
     "serverSecretName" "hsm-manager-server-tls"
     "leafValidity" ($tls.leafValidity | default "2160h")
     "renewBefore" ($tls.renewBefore | default "720h")) -}}
+{{- with (.Values.csiImage).pullPolicy }}{{ $_ := set $spec "csi" (dict "imagePullPolicy" .) }}{{ end -}}
 {{- with .Values.imagePullSecrets }}{{ $_ := set $spec "imagePullSecrets" . }}{{ end -}}
 {{- $spec = mergeOverwrite $spec (.Values.cluster | default dict | deepCopy) -}}
+{{- if and ($spec.csi).enabled (not (include "hsm.on" (.Values.api).enabled)) -}}
+  {{- fail "the CSI plugin needs the API; set api.enabled, or turn cluster.csi.enabled off" -}}
+{{- end -}}
 {{- if hasKey $spec.certificates "rotation" -}}
   {{- $_ := set $spec.certificates "rotation" (toString $spec.certificates.rotation) -}}
 {{- end -}}

@@ -108,6 +108,10 @@ spec:
               value: {{ include "hsm.image" (list . "agentImage") | quote }}
             - name: RELATED_IMAGE_DISCOVERY
               value: {{ include "hsm.image" (list . "discoveryImage") | quote }}
+            {{- if or (.Values.csiImage).repository (.Values.csiImage).tag }}
+            - name: RELATED_IMAGE_CSI
+              value: {{ include "hsm.image" (list . "csiImage") | quote }}
+            {{- end }}
           ports:
             - { name: api, containerPort: {{ $apiPort }}, protocol: TCP }
             - { name: health, containerPort: {{ $healthPort }}, protocol: TCP }

@@ -7,6 +7,7 @@ mod reads;
 mod set;
 mod status;
 mod table;
+mod volumes;
 mod watch;
 mod writes;
 
@@ -74,6 +75,7 @@ pub(crate) fn router(api: Shared) -> Router {
         .fallback(unknown)
         .layer(from_fn_with_state(api.clone(), authenticate))
         .merge(open)
+        .merge(volumes::routes(&api))
         .route("/", get(async || (StatusCode::FOUND, [(LOCATION, "/api/v1/openapi.json")])))
         .layer(from_fn(answer_options))
         .with_state(api)

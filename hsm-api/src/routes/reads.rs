@@ -27,7 +27,7 @@ struct SecretData<'a> {
 }
 
 /// Encodes straight into the answer, leaving no copy of a value behind.
-fn in_base64<S: Serializer>(secret: &&Secret, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn in_base64<S: Serializer>(secret: &&Secret, serializer: S) -> Result<S::Ok, S::Error> {
     struct Encoded<'a>(&'a SecretValue);
     impl Serialize for Encoded<'_> {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -37,7 +37,7 @@ fn in_base64<S: Serializer>(secret: &&Secret, serializer: S) -> Result<S::Ok, S:
     serializer.collect_map(secret.iter().map(|(key, value)| (key, Encoded(value))))
 }
 
-fn not_found(code: &'static str, path: &SecretPath) -> Failure {
+pub(super) fn not_found(code: &'static str, path: &SecretPath) -> Failure {
     Failure::new(StatusCode::NOT_FOUND, code, format!("there is no secret at {path}"))
 }
 

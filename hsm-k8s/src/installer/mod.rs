@@ -5,6 +5,7 @@
 
 mod certificates;
 mod choice;
+mod csi;
 mod health;
 mod nodes;
 mod observed;
@@ -58,6 +59,8 @@ pub struct InstallOptions {
     pub agent_image: String,
     /// The discovery pods' image.
     pub discovery_image: String,
+    /// The CSI plugin's image, if it is not the agents'.
+    pub csi_image: Option<String>,
     /// The Service in front of the API.
     pub api_service: Option<String>,
     /// The Service in front of the webhook. Without one, no webhook is registered.
@@ -97,6 +100,7 @@ impl InstallOptions {
             namespace: namespace.into(),
             agent_image: image.clone(),
             discovery_image: image,
+            csi_image: None,
             api_service: None,
             webhook_service: None,
         }

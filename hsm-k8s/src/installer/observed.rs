@@ -10,13 +10,14 @@ use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,
     apps::v1::{DaemonSet, Deployment},
     core::v1::Pod,
+    storage::v1::CSIDriver,
 };
 use kube::{
     Api, Client, ResourceExt,
     runtime::{reflector::Store, watcher::Config},
 };
 
-use super::{Agents, pods, webhook};
+use super::{Agents, csi, pods, webhook};
 use crate::{
     Error, HSMCluster, HSMDevice, HSMPool, PoolDevice,
     cache::{cache, named},
@@ -30,6 +31,9 @@ pub(super) struct Caches {
     pub(super) daemon_sets: Store<DaemonSet>,
     pub(super) pods: Store<Pod>,
     pub(super) webhooks: Store<ValidatingWebhookConfiguration>,
+    pub(super) csi_plugins: Store<DaemonSet>,
+    /// `None` under a role from before the CSI plugin.
+    pub(super) csi_drivers: Option<Store<CSIDriver>>,
 }
 
 impl Caches {
@@ -46,7 +50,22 @@ impl Caches {
                 objects
             }};
         }
+        let csi_drivers =
+            match cache("CSIDrivers", Api::all(client.clone()), named(csi::DRIVER)).await {
+                Ok((drivers, events)) => {
+                    streams.push(events.map(drop).boxed());
+                    Some(drivers)
+                }
+                Err(error) if error.is_lasting() => None,
+                Err(error) => return Err(error),
+            };
         let caches = Self {
+            csi_drivers,
+            csi_plugins: load!(
+                "DaemonSets",
+                Api::namespaced(client.clone(), namespace),
+                named(csi::DAEMON_SET)
+            ),
             clusters: load!("HSMClusters", Api::all(client.clone()), all()),
             devices: load!("HSMDevices", Api::namespaced(client.clone(), namespace), all()),
             pools: load!("HSMPools", Api::namespaced(client.clone(), namespace), all()),

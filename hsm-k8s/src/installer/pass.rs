@@ -84,6 +84,7 @@ impl Installer {
                 expiry.and_then(|it| Timestamp::from_second(it.as_second()).ok()).map(Time);
             outcome.note(self.keep_webhook(&cluster, certificates.bundle).await);
             self.keep_devices(&cluster, nodes, health, &mut outcome).await;
+            outcome.note(self.keep_csi(&cluster).await);
             if let Some(health) = health.filter(|_| cluster.spec.auto_join) {
                 outcome.note(join_a_blank_device(store, health).await);
             }

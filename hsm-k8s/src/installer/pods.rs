@@ -26,8 +26,8 @@ pub(super) const AGENT_PORT: u16 = 9090;
 pub(super) const DISCOVERY_PORT: u16 = 9091;
 pub(super) const TPM_PATH: &str = "/dev/tpmrm0";
 
-const HEALTH_PORT: u16 = 8093;
-const PRODUCT: &str = "hsm-secrets-operator";
+pub(super) const HEALTH_PORT: u16 = 8093;
+pub(super) const PRODUCT: &str = "hsm-secrets-operator";
 const STATE: &str = "/var/lib/hsm-agent";
 const NOBODY: i64 = 65532;
 
@@ -65,7 +65,7 @@ pub(super) fn labels(device: &HSMDevice, component: &str) -> BTreeMap<String, St
 }
 
 /// A flag with its value. Kubernetes would expand `$(NAME)` in it.
-fn flag(name: &str, value: impl ToString) -> String {
+pub(super) fn flag(name: &str, value: impl ToString) -> String {
     format!("--{name}={}", value.to_string().replace('$', "$$"))
 }
 
@@ -78,7 +78,7 @@ fn affinity(any_of: Vec<Value>) -> Value {
     if any_of.is_empty() { Value::Null } else { json!({ "nodeAffinity": required }) }
 }
 
-fn host_path(path: String, type_: &str) -> Value {
+pub(super) fn host_path(path: String, type_: &str) -> Value {
     json!({ "hostPath": { "path": path, "type": type_ } })
 }
 

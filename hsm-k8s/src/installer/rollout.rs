@@ -35,7 +35,7 @@ pub(super) struct Rollout {
     pub(super) awaited: Vec<String>,
 }
 
-fn is_rolled_out(set: &DaemonSet) -> bool {
+pub(super) fn is_rolled_out(set: &DaemonSet) -> bool {
     set.status.as_ref().is_some_and(|it| {
         it.observed_generation == set.metadata.generation
             && it.number_ready == it.desired_number_scheduled

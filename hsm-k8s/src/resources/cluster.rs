@@ -34,13 +34,15 @@ pub struct HSMClusterSpec {
     pub namespace: String,
     /// Whether a blank device joins the set unasked, and so gets every secret.
     pub auto_join: bool,
-    /// For the agents' and the discovery pods.
+    /// For the pods that the operator makes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
     /// The agents' pods.
     pub agent: PodSettings,
     /// The pods that look for sticks.
     pub discovery: DiscoverySettings,
+    /// The CSI plugin, which gives pods secrets as files.
+    pub csi: CsiSettings,
     /// Where things are on a node.
     pub host_paths: HostPaths,
     /// The webhook that refuses a bad resource.
@@ -77,6 +79,18 @@ pub struct DiscoverySettings {
     /// How often they look, besides when a stick is plugged or pulled.
     #[schemars(pattern(DURATION_PATTERN))]
     pub rescan_interval: String,
+}
+
+/// Whether and how the CSI plugin is run.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct CsiSettings {
+    /// It puts a privileged pod on each node. With no tolerations given, that tolerates every taint.
+    pub enabled: bool,
+    /// As for the agents.
+    #[serde(flatten)]
+    pub pod: PodSettings,
 }
 
 /// Directories on each node.

@@ -58,6 +58,7 @@ fn install_options(args: &Run, namespace: &str) -> InstallOptions {
     let mut options =
         InstallOptions::new(namespace, image(&args.agent_image).unwrap_or(BUILT_IN_IMAGE.into()));
     options.discovery_image = image(&args.discovery_image).unwrap_or(options.agent_image.clone());
+    options.csi_image = image(&args.csi_image);
     (options.api_service, options.webhook_service) =
         (args.api_service.clone(), args.webhook_service.clone());
     options

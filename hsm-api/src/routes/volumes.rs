@@ -1,0 +1,120 @@
+//! The CSI plugin's routes. They are no part of the public API.
+//!
+//! A read takes a pod's own token, and gives a ticket. With tickets a node waits for changes of all
+//! its volumes in one request, which costs Kubernetes nothing and shows no value.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    middleware::from_fn_with_state,
+    routing::{get, post},
+};
+use futures::StreamExt;
+use hsm_core::{Revision, Secret, SecretPath, access::Verb};
+use hsm_store::{Error, Event, Found, Staleness};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::{Need, Shared, authorize, reads};
+use crate::{
+    auth::authenticate_pod,
+    body::{Body, malformed},
+    envelope::{Answer, Failure, respond},
+    extract::Named,
+    forward,
+    session::Sessions,
+};
+
+/// So an idle volume is read, checked and audited this often.
+const TICKET_LIFE: SignedDuration = SignedDuration::from_mins(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
+
+/// By path, each ticket with the revision that it was given for.
+type Held = BTreeMap<SecretPath, Vec<(String, Option<Revision>)>>;
+
+pub(super) fn routes(api: &Shared) -> Router<Shared> {
+    let read = get(read)
+        .route_layer(from_fn_with_state(api.clone(), forward::route))
+        .route_layer(from_fn_with_state(Need::OnPath(Verb::Read), authorize))
+        .route_layer(from_fn_with_state(api.clone(), authenticate_pod));
+    Router::new()
+        .route("/volumes/v1/secrets/{path}", read)
+        .route("/volumes/v1/changes", post(changes))
+}
+
+fn tickets(api: &Shared) -> Result<&Sessions, Failure> {
+    api.tickets.as_ref().ok_or_else(|| super::no_such_route("this operator has no cluster to ask"))
+}
+
+/// Revisions of the Go operator's layout have no order.
+fn revision(found: &Found) -> Option<Revision> {
+    found.set.as_ref().and(found.secret.as_ref()).map(|it| it.revision)
+}
+
+async fn read(State(api): State<Shared>, Named(path, _): Named) -> Answer {
+    #[derive(Serialize)]
+    struct Reading<'a> {
+        #[serde(serialize_with = "reads::in_base64")]
+        data: &'a Secret,
+        revision: Option<String>,
+        stale: bool,
+        ticket: String,
+    }
+    let found = api.store.get(&path).await?;
+    let revision = revision(&found).map(|it| it.to_string());
+    let current = found.secret.ok_or_else(|| reads::not_found("secret_not_found", &path))?;
+    let expires = Timestamp::now().checked_add(TICKET_LIFE).unwrap_or(Timestamp::MAX);
+    let ticket = format!("{} {path}", revision.as_deref().unwrap_or_default());
+    let ticket = tickets(&api)?.seal(&ticket, expires);
+    let reading = Reading { data: &current.secret, revision, stale: found.stale, ticket };
+    Ok(respond(StatusCode::OK, &reading))
+}
+
+/// Answers with the tickets that are outdated or have expired, as soon as there are any.
+async fn changes(State(api): State<Shared>, body: Body) -> Answer {
+    let offered = body.texts().ok_or_else(|| malformed("send a list of tickets"))?;
+    let (sealer, mut held, mut outdated) = (tickets(&api)?, Held::new(), Vec::new());
+    for ticket in offered {
+        let opened = sealer.open(ticket.as_bytes(), Timestamp::now()).and_then(|text| {
+            let (revision, path) = text.split_once(' ')?;
+            Some((revision.parse().ok(), SecretPath::from_stored(path).ok()?))
+        });
+        match opened {
+            Some((revision, path)) => held.entry(path).or_default().push((ticket, revision)),
+            None => outdated.push(ticket),
+        }
+    }
+    if outdated.is_empty() && !held.is_empty() {
+        let wait = tokio::time::timeout(LONGEST_WAIT, await_change(&api, &held, &mut outdated));
+        api.stop.run_until_cancelled(wait).await;
+    }
+    Ok(respond(StatusCode::OK, &outdated))
+}
+
+async fn await_change(api: &Shared, held: &Held, outdated: &mut Vec<String>) {
+    let mut events = futures::stream::iter([Event::Resync]).chain(api.store.watch(""));
+    while outdated.is_empty()
+        && let Some(event) = events.next().await
+    {
+        let concerns = |path: &SecretPath| match &event {
+            Event::Written(written) => written == path,
+            Event::Deleted(_) => false,
+            _ => true,
+        };
+        for (path, tickets) in held {
+            if !concerns(path) {
+                continue;
+            }
+            let found = api.store.get_with(path, Staleness::Refuse).await;
+            let is_outdated = |known: Option<Revision>| match &found {
+                Ok(found) => revision(found) > known,
+                // Only the owner can tell, and a read is sent on to it.
+                Err(error) => matches!(error, Error::NotOwner),
+            };
+            outdated.extend(tickets.iter().filter(|it| is_outdated(it.1)).map(|it| it.0.clone()));
+        }
+    }
+}
