@@ -6,21 +6,21 @@ use std::{
     process::{Command, ExitCode, Stdio},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use hsm_testkit::tools;
 
 use crate::{
     Artifact, build, cargo,
-    suite::{ON_A_NODE, Suite, selection},
+    suite::{Suite, is_on_a_node},
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The suite to run [default: all of them]
     suite: Option<Suite>,
-    /// Leave out a suite; repeat it for more
-    #[arg(long, value_name = "SUITE", conflicts_with = "suite")]
+    /// Leave out a suite; repeat it for more. With `cluster` go all tests that need root
+    #[arg(long, value_name = "SUITE")]
     skip: Vec<Suite>,
     /// Install into this cluster, which must be one for tests, instead of starting a node
     #[arg(long, value_name = "KUBECONFIG", requires = "image")]
@@ -58,11 +58,13 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let chosen = args.suite.or(args.failovers.map(|_| Suite::Cluster));
     let mut suites = chosen.map_or(Suite::value_variants().to_vec(), |suite| vec![suite]);
     suites.retain(|suite| !args.skip.contains(suite));
-    if suites.contains(&Suite::Cluster) && args.cluster.is_none() {
+    let uses_a_node =
+        suites.iter().any(|it| it.has_tests_on_a_node()) && !args.skip.contains(&Suite::Cluster);
+    if uses_a_node && args.cluster.is_none() {
         if let Err(reason) = tools::check_node_host() {
             bail!(
-                "the suite `cluster` can't run here: {reason}. Run the rest with `cargo xtask test \
-                 --skip cluster`, or name a cluster with --cluster and --image"
+                "tests on a real node can't run here: {reason}. Run the rest by adding \
+                 --skip cluster, or name a cluster with --cluster and --image"
             );
         }
         tools::install(&tools::NODE)?;
@@ -75,17 +77,20 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let mut programs = build(&[&test[..], &["--no-run"]].concat())?;
     programs.retain(|program| program.is_test);
     let mut tally = Tally::default();
-    for program in programs.iter().filter(|_| args.failovers.is_none()) {
-        if let Some(selection) = selection(&suites, &program.package_name()) {
-            tally.add(args.command(program)?.args(selection))?;
+    let mut later = Vec::new();
+    for program in &programs {
+        let (package, mut tests) = (program.package_name(), list(program)?);
+        tests.retain(|test| suites.contains(&Suite::of(&package, test)));
+        let (mut on_a_node, others): (Vec<_>, Vec<_>) =
+            tests.into_iter().partition(|it| is_on_a_node(&package, it));
+        if !others.is_empty() && args.failovers.is_none() {
+            tally.add(args.command(program)?.args(others))?;
         }
+        on_a_node.retain(|test| uses_a_node && args.can_run_on_its_node(test));
+        later.extend((!on_a_node.is_empty()).then_some((program, on_a_node)));
     }
-    for program in programs.iter().filter(|_| suites.contains(&Suite::Cluster)) {
-        if let Some(selection) = args.selection_on_a_node(program) {
-            tally.add(
-                args.command(program)?.args(selection).args(["--test-threads=1", "--nocapture"]),
-            )?;
-        }
+    for (program, tests) in later {
+        tally.add(args.command(program)?.args(tests).args(["--test-threads=1", "--nocapture"]))?;
     }
     if suites.contains(&Suite::Docs) {
         tally.add(cargo().args(test).args(["--doc", "--locked", "--no-fail-fast"]))?;
@@ -98,7 +103,7 @@ impl Args {
     fn command(&self, program: &Artifact) -> Result<Command> {
         println!("\n== {}", program.package_name());
         let mut command = Command::new(&program.executable);
-        command.current_dir(&program.package);
+        command.current_dir(&program.package).arg("--exact");
         for (name, value) in [
             ("HSM_KILLS", self.kills),
             ("HSM_HISTORIES", self.histories),
@@ -115,25 +120,26 @@ impl Args {
         Ok(command)
     }
 
-    fn selection_on_a_node(&self, program: &Artifact) -> Option<Vec<&'static str>> {
-        match (&*program.package_name(), &*program.name) {
-            ("hsm-operator", "operator") if self.failovers.is_some() => {
-                Some(vec!["cluster::failover::"])
-            }
-            ("hsm-operator", "operator") if self.cluster.is_some() => {
-                println!(
-                    "\nLeft out, as they need a node of their own: made-up sticks, the upgrade from \
-                     the Go chart, and the steps that say so below."
-                );
-                Some(vec![ON_A_NODE, "--skip", "cluster::sticks::", "--skip", "cluster::upgrade::"])
-            }
-            ("hsm-operator", "operator") => Some(vec![ON_A_NODE]),
-            ("hsm-testkit", _) if self.cluster.is_none() && self.failovers.is_none() => {
-                Some(vec![])
-            }
-            _ => None,
+    fn can_run_on_its_node(&self, test: &str) -> bool {
+        let is_failover = test.starts_with("cluster::failover::");
+        if self.failovers.is_some() {
+            return is_failover;
         }
+        let can_run =
+            self.cluster.is_none() || is_failover || test.starts_with("cluster::install::");
+        if !can_run {
+            println!("LEFT OUT, as it needs a node of its own: {test}");
+        }
+        can_run
     }
+}
+
+/// The names of a program's tests.
+fn list(program: &Artifact) -> Result<Vec<String>> {
+    let output = Command::new(&program.executable).args(["--list", "--format=terse"]).output()?;
+    ensure!(output.status.success(), "{:?} does not list its tests", program.executable);
+    let lines = str::from_utf8(&output.stdout)?.lines();
+    Ok(lines.filter_map(|line| Some(line.strip_suffix(": test")?.into())).collect())
 }
 
 impl Tally {

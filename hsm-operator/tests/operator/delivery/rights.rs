@@ -44,7 +44,7 @@ fn no_field_leads_past_the_policy() -> Result<()> {
         });
         assert_eq!(there, absent);
     }
-    assert_eq!(scene.run("get secrets -o=jsonpath={..name}")?, "db db open");
+    assert_eq!(scene.run("get secrets -o=jsonpath={.items[*].metadata.name}")?, "db open");
     assert!(scene.cluster.get("secret", "open")?["data"].is_null());
 
     scene.ask(

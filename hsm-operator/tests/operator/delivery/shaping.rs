@@ -17,8 +17,9 @@ fn a_secret_is_shaped_as_asked_and_bad_input_leaves_the_last_good_one() -> Resul
     let told = scene.dev.logs()? + &scene.run("get events,hsmsecrets -o=json")?;
     assert!(!told.contains("hunter2") && !told.contains(&STANDARD.encode("hunter2")[..8]));
 
-    let everything =
-        |scene: &Scene| scene.run("get secrets,hsmsecrets,events -o=jsonpath={..resourceVersion}");
+    let everything = |scene: &Scene| {
+        scene.run("get secrets,hsmsecrets,events -o=jsonpath={.items[*].metadata.resourceVersion}")
+    };
     let (before, records) =
         (everything(&scene)?, scene.dev.api.get("/hsm/secrets/prod%2Fdb")?.data(200)?);
     let scene = scene.restart()?;
