@@ -51,6 +51,8 @@ rbac:
   admins: []
   # Who may scrape the metrics, in the same form.
   metricsReaders: []
+  # Restarting on change needs the right to patch workloads in every namespace.
+  restarts: true
 
 crds:
   # The operator updates its CRDs when it starts, which `helm upgrade` never does.

@@ -18,6 +18,7 @@ mod installer;
 mod lease;
 mod looks;
 mod names;
+mod own_secrets;
 mod policies;
 mod push;
 mod recipes;

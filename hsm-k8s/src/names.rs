@@ -5,6 +5,17 @@ use ring::digest::{SHA256, digest};
 /// The key, beside the PIN, of the PIN before it.
 pub(crate) const PREVIOUS_PIN: &str = "previousPin";
 
+/// A stored label, so that the schedule moves with the devices. Its '/' keeps it off the Secret.
+pub(crate) const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
+
+/// On the Secret: the names of the resources that may write into it, with commas.
+pub(crate) const CONSENT: &str = "hsm.j5t.io/accept-from";
+
+/// On each Secret that we deliver.
+pub(crate) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
+
+pub(crate) const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
+
 fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-_.".contains(c)
 }

@@ -37,6 +37,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
 
 type Label = [(&'static str, &'static str); 1];
+type Code = [(&'static str, u16); 1];
 
 #[derive(Clone)]
 pub(crate) struct Metrics(Arc<Sources>);
@@ -47,7 +48,7 @@ struct Sources {
     /// `None` for an operator with no replicas.
     holder: Option<watch::Receiver<Holder>>,
     sync: SyncCounts,
-    requests: Family<(Label, [(&'static str, u16); 1]), Counter>,
+    requests: Family<(Label, Code), Counter>,
     durations: Family<Label, Histogram, fn() -> Histogram>,
     reviews: Family<Label, Counter>,
 }

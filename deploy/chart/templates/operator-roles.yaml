@@ -13,7 +13,9 @@ rules:
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets, hsmsharedsecrets], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets/status, hsmsharedsecrets/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsharedsecrets/finalizers], verbs: [update] }
+  {{- if include "hsm.on" (.Values.rbac).restarts }}
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
+  {{- end }}
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }

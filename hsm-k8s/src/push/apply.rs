@@ -89,7 +89,9 @@ async fn push(context: &Context, resource: &HSMPushSecret, namespace: &str) -> R
         )
     };
     let is_at_home = context.options.operator_namespace.as_deref() == Some(namespace);
-    if is_at_home && source::is_the_operators(client, namespace, name).await.map_err(unread)? {
+    if is_at_home
+        && crate::own_secrets::is_the_operators(client, namespace, name).await.map_err(unread)?
+    {
         return Err(Verdict::no(
             "SourceRefused",
             format!("the Secret {name} is the operator's own, and is never pushed"),

@@ -5,12 +5,9 @@ use std::sync::Arc;
 use hsm_core::{Metadata, Secret};
 use kube::ResourceExt;
 
-use crate::{HSMPushSecret, status::Verdict};
+use crate::{HSMPushSecret, names::GENERATED_AT, status::Verdict};
 
 pub(super) const PATH_TAKEN: &str = "PathTaken";
-
-/// Generating keys leaves this label, and would make them again each time that a push drops them.
-const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
 
 /// It has no uid, so that a resource that is made again, in a new cluster too, finds its own.
 fn mark(resource: &HSMPushSecret) -> String {

@@ -4,39 +4,13 @@ use std::collections::BTreeMap;
 
 use hsm_core::SecretValue;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client, ResourceExt, core::ObjectList};
+use kube::ResourceExt;
 
 use crate::{
-    Certificates, HSMCluster, HSMDevice, HSMPushSecretSpec, gate::SESSION_SECRET, status::Verdict,
+    HSMPushSecretSpec,
+    names::{CONSENT, MANAGED_BY, SERVICE_ACCOUNT_TOKEN},
+    status::Verdict,
 };
-
-/// Whether it holds a PIN or a key of the operator, in whose namespace it is.
-pub(super) async fn is_the_operators(
-    client: &Client,
-    namespace: &str,
-    secret: &str,
-) -> kube::Result<bool> {
-    let all = Default::default();
-    let clusters = listed(Api::<HSMCluster>::all(client.clone()).list(&all).await)?;
-    let devices = listed(Api::<HSMDevice>::namespaced(client.clone(), namespace).list(&all).await)?;
-    let usual = Certificates::default();
-    let certificates = clusters
-        .iter()
-        .map(|it| &it.spec.certificates)
-        .chain([&usual])
-        .flat_map(Certificates::secret_names);
-    let pins =
-        devices.iter().filter_map(|it| Some(it.spec.pkcs11.pin_secret.as_ref()?.name.as_str()));
-    Ok(certificates.chain(pins).chain([SESSION_SECRET]).any(|name| name == secret))
-}
-
-/// An operator that may not list a kind has none of it.
-fn listed<K: Clone>(list: kube::Result<ObjectList<K>>) -> kube::Result<Vec<K>> {
-    match list {
-        Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => Ok(Vec::new()),
-        list => list.map(|it| it.items),
-    }
-}
 
 pub(super) fn content(
     spec: &HSMPushSecretSpec,
@@ -55,12 +29,12 @@ pub(super) fn content(
     let mut secret = secret.ok_or_else(|| missing("does not exist"))?;
     let data = secret.data.take().into_iter().flatten();
     let data: BTreeMap<_, _> = data.map(|(key, value)| (key, SecretValue::from(value.0))).collect();
-    if secret.labels().get("managed-by").is_some_and(|it| it == "hsm-secrets-operator")
-        || secret.annotations().contains_key("hsm.j5t.io/accept-from")
+    if secret.labels().get(MANAGED_BY.0).is_some_and(|it| it == MANAGED_BY.1)
+        || secret.annotations().contains_key(CONSENT)
     {
         return Err(refused("is delivered from the devices, so pushing it could loop"));
     }
-    if secret.type_.as_deref() == Some("kubernetes.io/service-account-token") {
+    if secret.type_.as_deref() == Some(SERVICE_ACCOUNT_TOKEN) {
         return Err(refused("is a service account's token, which is never pushed"));
     }
     let mut chosen = Vec::new();

@@ -6,9 +6,11 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
 
 use super::content::Content;
-use crate::{HSMSecret, names::is_label_text};
+use crate::{
+    HSMSecret,
+    names::{MANAGED_BY, is_label_text},
+};
 
-pub(crate) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
 const PATH_LABEL: &str = "hsm-path";
 
 /// Lets a stale read be told from a newer one: one for each input, with commas, or `-` for none.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::ResourceExt;
 
-use crate::FIELD_MANAGER;
+use crate::{FIELD_MANAGER, names::MANAGED_BY};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Section {
@@ -59,8 +59,7 @@ fn our_entries(secret: &Secret) -> impl Iterator<Item = &ManagedFieldsEntry> {
     secret.managed_fields().iter().filter(|entry| {
         entry.manager.as_deref() == Some(FIELD_MANAGER)
             || names(entry, &["metadata"]).any(|name| name == "ownerReferences")
-                && names(entry, Section::Labels.path())
-                    .any(|name| name == super::desired::MANAGED_BY.0)
+                && names(entry, Section::Labels.path()).any(|name| name == MANAGED_BY.0)
     })
 }
 

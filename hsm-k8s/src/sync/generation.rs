@@ -7,10 +7,7 @@ use hsm_store::{Condition, Edit, Error, Patch, Staleness};
 use jiff::Timestamp;
 
 use super::{Context, spec::rotation};
-use crate::{Generate, GeneratedKey};
-
-/// A stored label, so that the schedule moves with the devices. Its '/' keeps it off the Secret.
-const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
+use crate::{Generate, GeneratedKey, names::GENERATED_AT};
 
 #[derive(Debug, Default)]
 pub(super) struct Generated {

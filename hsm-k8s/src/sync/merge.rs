@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{Api, ResourceExt, api::ObjectMeta};
+use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{
     Context,
@@ -15,12 +15,10 @@ use super::{
     status::{Finding, SyncStatus},
 };
 use crate::{
-    Certificates, FIELD_MANAGER, HSMCluster, HSMDevice, HSMSecret, describe, gate::SESSION_SECRET,
-    names::short_hash,
+    FIELD_MANAGER, HSMSecret, describe,
+    names::{CONSENT, short_hash},
+    own_secrets::is_the_operators,
 };
-
-/// On the Secret: the names of the resources that may write into it, with commas.
-pub(crate) const CONSENT: &str = "hsm.j5t.io/accept-from";
 
 pub(super) fn consents(secret: &Secret, resource: &HSMSecret) -> bool {
     let names = secret.annotations().get(CONSENT).into_iter().flat_map(|names| names.split(','));
@@ -97,32 +95,13 @@ impl Context {
         if self.options.operator_namespace.as_ref() != Some(&secret.namespace) {
             return Ok(());
         }
-        let (client, all) = (self.client.clone(), Default::default());
-        let clusters = listed(Api::<HSMCluster>::all(client.clone()).list(&all).await)?;
-        let devices =
-            listed(Api::<HSMDevice>::namespaced(client, &secret.namespace).list(&all).await)?;
-        let usual = Certificates::default();
-        let certificates = clusters
-            .iter()
-            .map(|it| &it.spec.certificates)
-            .chain([&usual])
-            .flat_map(Certificates::secret_names);
-        let pins =
-            devices.iter().filter_map(|it| Some(it.spec.pkcs11.pin_secret.as_ref()?.name.as_str()));
-        match certificates.chain(pins).chain([SESSION_SECRET]).any(|name| name == secret.name) {
+        let is_ours = is_the_operators(&self.client, &secret.namespace, &secret.name).await;
+        match is_ours.map_err(|error| describe(&error))? {
             true => Err(format!(
                 "the Secret {} is the operator's own, and is never written; set another secretName",
                 secret.name
             )),
             false => Ok(()),
         }
-    }
-}
-
-/// An operator that may not list a kind has none of it.
-fn listed<K: Clone>(list: kube::Result<kube::core::ObjectList<K>>) -> Result<Vec<K>, String> {
-    match list {
-        Err(kube::Error::Api(status)) if [403, 404].contains(&status.code) => Ok(Vec::new()),
-        list => list.map(|it| it.items).map_err(|error| describe(&error)),
     }
 }

@@ -46,7 +46,10 @@ use self::{
     needs::{Need, Needs},
     queue::{Lane, Queue},
 };
-use crate::{Error, HSMSecret, cache::cache, policies::Policies, secret_watches::SecretWatches};
+use crate::{
+    Error, HSMSecret, cache::cache, names::MANAGED_BY, policies::Policies,
+    secret_watches::SecretWatches,
+};
 
 const RECONCILES_AT_ONCE: usize = 16;
 
@@ -90,10 +93,7 @@ enum Cause {
 impl SecretSync {
     /// Checks that the cluster can be read, and loads the Secrets that are ours. Writes nothing.
     pub async fn start(client: Client, store: Store, options: SyncOptions) -> Result<Self, Error> {
-        let (all, ours) = (
-            watcher::Config::default,
-            format!("{}={}", desired::MANAGED_BY.0, desired::MANAGED_BY.1),
-        );
+        let (all, ours) = (watcher::Config::default, format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
         let (resources, edits) = cache("HSMSecrets", options.api(&client), all()).await?;
         let (secrets, damage) = cache("Secrets", options.api(&client), all().labels(&ours)).await?;
         let (policies, rights) = Policies::load(&client, &options).await?;

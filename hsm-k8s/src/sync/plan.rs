@@ -9,10 +9,12 @@ use super::{
     desired::{self, OWNER, REVISION},
     fields::{self, Section},
     merge,
-    spec::SERVICE_ACCOUNT_TOKEN,
     status::{Delivered, Finding, SyncStatus},
 };
-use crate::{HSMSecret, names::short_hash};
+use crate::{
+    HSMSecret,
+    names::{SERVICE_ACCOUNT_TOKEN, short_hash},
+};
 
 /// No Secret has this version, so a write that names it can only create one.
 pub(super) const ONLY_IF_ABSENT: &str = "1";

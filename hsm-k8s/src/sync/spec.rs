@@ -8,12 +8,10 @@ use kube::ResourceExt;
 use super::{desired, known::Key, needs::Need};
 use crate::{
     Generate, HSMSecret, KeyChoice, Target,
-    names::{is_object_name, is_secret_key},
+    names::{MANAGED_BY, SERVICE_ACCOUNT_TOKEN, is_object_name, is_secret_key},
     recipes::template,
     resources::duration,
 };
-
-pub(super) const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
 
 /// Each rotation writes to the flash of every device.
 const SHORTEST_ROTATION: Duration = Duration::from_hours(1);
@@ -128,7 +126,7 @@ fn check_target(target: &Target) -> Result<(), String> {
         "with target.merge only keys are written; drop labels, annotations, immutable, replace and orphan",
     )?;
     ensure(
-        !target.labels.contains_key(desired::MANAGED_BY.0),
+        !target.labels.contains_key(MANAGED_BY.0),
         "the label managed-by is the operator's; drop it from target.labels",
     )?;
     ensure(

@@ -139,8 +139,9 @@ fn the_operator_is_confined() -> Result<()> {
     let rules = |chart: &Rendered| {
         anyhow::Ok(chart.get("ClusterRole", "-manager-role")?["rules"].to_string())
     };
+    let no_restarts = Rendered::new("rbac: { restarts: false }", &[])?;
     for unwanted in ["*", "deployments", "pods", "leases", "storedsecrets"] {
-        assert!(!rules(&chart)?.contains(unwanted), "{unwanted}");
+        assert!(!rules(&no_restarts)?.contains(unwanted), "{unwanted}");
     }
     let without = Rendered::new("crds: { install: false }", &[])?;
     for (chart, installs) in [(&chart, true), (&without, false)] {

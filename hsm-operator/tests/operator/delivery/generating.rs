@@ -84,8 +84,10 @@ fn it_rotates_by_the_stored_time(scene: &Scene) -> Result<()> {
     })?;
     scene.cluster.await_secret("aging", &stored)?;
     scene.await_events("aging", &["SyncFailed", "Synced", "Generated"])?;
-    let next: jiff::Timestamp =
-        scene.await_status("aging", "InSync", "")?["nextRotationTime"].as_str().unwrap().parse()?;
+    let next: jiff::Timestamp = scene.await_status("aging", "InSync", "")?["nextRotationTime"]
+        .as_str()
+        .unwrap_or_default()
+        .parse()?;
     assert!(next >= nearly_due + jiff::SignedDuration::from_secs(7199));
     assert_eq!(version(scene, "aging")?, "2");
     Ok(())
