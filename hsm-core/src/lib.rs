@@ -21,6 +21,7 @@ pub mod conformance;
 mod device;
 mod id;
 pub mod limits;
+mod name;
 mod path;
 mod pin;
 mod record;
@@ -39,6 +40,7 @@ pub use device::{
     memory::MemoryClient,
 };
 pub use id::{DeviceId, InvalidId, SessionId, SetId, random_bytes};
+pub use name::is_dns_name;
 pub use path::{InvalidPath, SecretPath};
 pub use pin::Pin;
 pub use record::{

@@ -31,7 +31,9 @@ where
     match api.list_metadata(&one).await {
         Ok(_) => Ok(()),
         Err(kube::Error::Api(status)) if status.code == 404 => Err(Error::NoCrds),
-        Err(kube::Error::Api(status)) if status.code == 403 => Err(Error::Forbidden(kind, status.message)),
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            Err(Error::Forbidden(kind, status.message))
+        }
         Err(error) => Err(Error::List(kind, describe(&error))),
     }
 }

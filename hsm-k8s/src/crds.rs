@@ -24,6 +24,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         lenient(HSMSecret::crd()),
         HSMAccessPolicy::crd(),
+        crate::HSMMachine::crd(),
+        crate::HSMMeasurement::crd(),
         lenient(HSMDevice::crd()),
         lenient(HSMPool::crd()),
         lenient(HSMCluster::crd()),

@@ -12,6 +12,7 @@
 mod admission;
 mod cache;
 mod crds;
+mod enrolment;
 mod events;
 mod gate;
 mod installer;
@@ -33,6 +34,7 @@ mod sync;
 
 pub use admission::{ADMISSION_PATH, review_admission};
 pub use crds::{crds, install_crds};
+pub use enrolment::{Machines, NodeApprover};
 pub use gate::{ClusterGate, session_key};
 pub use installer::{Agents, Identities, InstallOptions, Installer, NodeReports, SERVER_NAME};
 pub use lease::{Election, Holder};

@@ -1,5 +1,7 @@
 //! What Kubernetes accepts as a name, and the names that several controllers share.
 
+// A name goes into a URL, so it is checked here and not left to the API server.
+pub(crate) use hsm_core::is_dns_name as is_object_name;
 use ring::digest::{SHA256, digest};
 
 /// The key, beside the PIN, of the PIN before it.
@@ -30,15 +32,6 @@ pub(crate) fn is_label_text(text: &str) -> bool {
 
 pub(crate) fn is_secret_key(key: &str) -> bool {
     !key.is_empty() && key.chars().all(is_plain) && key != "." && !key.starts_with("..")
-}
-
-/// The name goes into a URL, so it is checked here and not left to the API server.
-pub(crate) fn is_object_name(name: &str) -> bool {
-    let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_part = |part: &str| {
-        part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
 }
 
 /// Sixteen hex digits. Not for a secret, which they would let anyone guess.

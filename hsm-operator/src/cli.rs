@@ -72,6 +72,9 @@ pub(crate) struct Run {
     /// Where to serve /metrics: over TLS, to a Kubernetes token that may get that URL
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics_listen: Option<SocketAddr>,
+    /// Where to serve machines that enrol, over TLS
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) enrol_listen: Option<SocketAddr>,
     /// Serve the metrics in the clear, to anyone
     #[arg(long)]
     pub(crate) plain_metrics: bool,
@@ -126,6 +129,9 @@ pub(crate) struct Serve {
     /// Where to serve /metrics, in the clear and to anyone
     #[arg(long, value_name = "ADDR")]
     pub(crate) metrics_listen: Option<SocketAddr>,
+    /// Where to serve machines that enrol, with the API's certificate
+    #[arg(long, value_name = "ADDR", requires = "api_tls_cert_file", conflicts_with = "no_sync")]
+    pub(crate) enrol_listen: Option<SocketAddr>,
     /// The cluster to sync [default: $KUBECONFIG, ~/.kube/config, or the pod's own]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,

@@ -8,7 +8,13 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
+pub(crate) struct Cluster {
+    pub(crate) client: Client,
+    /// Of the API server's certificate, as PEM.
+    pub(crate) authority: String,
+}
+
+pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Cluster> {
     let mut config = match kubeconfig {
         Some(file) => {
             load(file).await.with_context(|| format!("the kubeconfig {file:?} can't be used"))?
@@ -23,7 +29,10 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
     if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
         config.proxy_url = None;
     }
-    Client::try_from(config).context("the Kubernetes client can't be set up")
+    let roots = config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", &**der));
+    let authority = pem::encode_many(&roots.collect::<Vec<_>>());
+    let client = Client::try_from(config).context("the Kubernetes client can't be set up")?;
+    Ok(Cluster { client, authority })
 }
 
 async fn load(file: &Path) -> Result<Config> {

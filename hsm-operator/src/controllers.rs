@@ -31,6 +31,13 @@ impl Controllers {
         Ok(all)
     }
 
+    /// Adds the one that decides the certificate requests of enrolled machines.
+    pub(crate) async fn with_approver(mut self, client: &Client, stop: &Stop) -> Result<Self> {
+        let approver = hsm_k8s::NodeApprover::start(client.clone()).await?;
+        self.0.push(approver.run(stop.clone().cancelled_owned()).boxed());
+        Ok(self)
+    }
+
     /// One whose CRD or rights are missing is left out, so that a set-up from before it still runs.
     fn add_optional(
         &mut self,

@@ -4,6 +4,7 @@ mod cli;
 mod cluster;
 mod controllers;
 mod dev;
+mod enrolment;
 mod metrics;
 mod operator;
 mod run;

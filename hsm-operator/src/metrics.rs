@@ -37,6 +37,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
 
 type Label = [(&'static str, &'static str); 1];
+type Seconds = Family<Label, Histogram, fn() -> Histogram>;
 type Code = [(&'static str, u16); 1];
 
 #[derive(Clone)]
@@ -49,7 +50,9 @@ struct Sources {
     holder: Option<watch::Receiver<Holder>>,
     sync: SyncCounts,
     requests: Family<(Label, Code), Counter>,
-    durations: Family<Label, Histogram, fn() -> Histogram>,
+    durations: Seconds,
+    enrolments: Family<[(&'static str, &'static str); 3], Counter>,
+    enrolment_stages: Seconds,
     reviews: Family<Label, Counter>,
 }
 
@@ -65,9 +68,9 @@ impl Metrics {
             holder,
             sync: SyncCounts::default(),
             requests: Family::default(),
-            durations: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.000_25, 4.0, 10))
-            }),
+            durations: seconds(),
+            enrolments: Family::default(),
+            enrolment_stages: seconds(),
             reviews: Family::default(),
         }))
     }
@@ -114,6 +117,23 @@ impl Metrics {
             Ok::<_, Refusal>(([(CONTENT_TYPE, OPEN_METRICS)], text))
         };
         Router::new().route(PATH, get(scrape))
+    }
+}
+
+fn seconds() -> Seconds {
+    Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 10)))
+}
+
+impl hsm_enrol::Meter for Metrics {
+    fn outcome(&self, method: &'static str, step: &'static str, outcome: &'static str) {
+        self.0
+            .enrolments
+            .get_or_create(&[("method", method), ("step", step), ("outcome", outcome)])
+            .inc();
+    }
+
+    fn stage(&self, stage: &'static str, took: std::time::Duration) {
+        self.0.enrolment_stages.get_or_create(&[("stage", stage)]).observe(took.as_secs_f64());
     }
 }
 
@@ -179,6 +199,12 @@ impl Sources {
             self.durations.clone(),
         );
         registry.register("admission_reviews", "Reviews by the webhook", self.reviews.clone());
+        registry.register("enrolment_requests", "Requests of machines", self.enrolments.clone());
+        registry.register(
+            "enrolment_stage_duration_seconds",
+            "The time of each stage",
+            self.enrolment_stages.clone(),
+        );
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, registry).ok()?;
         Some(text)

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, join_all};
 use hsm_api::{Api, PinRecord, RecordError};
 use hsm_core::{Pin, SetId};
 use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word, write_private};
@@ -131,27 +131,29 @@ pub(crate) struct Operator<'a> {
     pub(crate) listener: TcpListener,
     pub(crate) tls: Option<ServerConfig>,
     pub(crate) sync: Option<Controllers>,
-    pub(crate) metrics: Option<(TcpListener, Metrics)>,
+    pub(crate) metrics: Option<Metrics>,
+    /// What is served beside the API.
+    pub(crate) others: Vec<(TcpListener, axum::Router, Option<ServerConfig>)>,
     pub(crate) set_file: Option<&'a Path>,
     pub(crate) health: Health,
 }
 
 impl Operator<'_> {
     pub(crate) async fn run(self, stop: Stop) -> Result<()> {
-        let Self { store, api, listener, tls, sync, metrics, set_file, health } = self;
+        let Self { store, api, listener, tls, sync, metrics, others, set_file, health } = self;
         tracing::info!(address = %listener.local_addr()?, sync = sync.is_some(), "serving");
         health.start(&store);
-        let (mut routes, mut scraping) = (api.stop_on(stop.clone()).into_router(), None);
-        if let Some((listener, metrics)) = metrics {
+        let mut routes = api.stop_on(stop.clone()).into_router();
+        if let Some(metrics) = metrics {
             routes = metrics.count_requests(routes);
-            scraping = Some(hsm_api::serve(listener, metrics.routes(None), None, stop.clone()));
         }
         let routes = probe_routes(health).merge(routes);
         let serving = async {
-            tokio::join!(
-                hsm_api::serve(listener, routes, tls, stop.clone()),
-                OptionFuture::from(scraping)
-            );
+            let servers = others.into_iter().chain([(listener, routes, tls)]);
+            join_all(servers.map(|(listener, routes, tls)| {
+                hsm_api::serve(listener, routes, tls, stop.clone())
+            }))
+            .await;
             anyhow::Ok(())
         };
         let syncing =

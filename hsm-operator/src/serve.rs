@@ -39,14 +39,12 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
         )?;
         let store =
             operator::open_store(&args.agents, identity.client_config(), Some(&set_file)).await?;
-        let mut metrics = None;
+        let mut certificates = vec![("client", &identity)];
+        certificates.extend(server.as_ref().map(|it| ("server", it)));
+        let (metrics, mut others) = (Metrics::new(&store, &certificates, None), Vec::new());
+        let tls = server.as_ref().map(LiveIdentity::open_server_config);
         if let Some(address) = args.metrics_listen {
-            let mut certificates = vec![("client", &identity)];
-            certificates.extend(server.as_ref().map(|it| ("server", it)));
-            metrics = Some((
-                listen(address, "--metrics-listen").await?,
-                Metrics::new(&store, &certificates, None),
-            ));
+            others.push((listen(address, "--metrics-listen").await?, metrics.routes(None), None));
         }
         let mut api = operator::api(&store, args.token_file.as_deref())?;
         if let Some(pin_file) = &args.pin_file {
@@ -55,14 +53,21 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
         }
         let mut sync = None;
         if !args.no_sync {
-            let client = cluster::connect(args.kubeconfig.as_deref()).await?;
+            let cluster = cluster::connect(args.kubeconfig.as_deref()).await?;
+            let client = cluster.client.clone();
             let namespace =
                 args.identity.namespace.as_deref().unwrap_or(client.default_namespace());
             let mut options = SyncOptions::in_namespace(namespace);
             options.operator_name.clone_from(&args.identity.operator_name);
             options.namespace.take_if(|_| args.all_namespaces);
-            let counts = metrics.as_ref().map(|(_, it)| it.sync_counts()).unwrap_or_default();
-            sync = Some(Controllers::start(&client, &store, &options, counts, &stop).await?);
+            let mut controllers =
+                Controllers::start(&client, &store, &options, metrics.sync_counts(), &stop).await?;
+            if let Some(address) = args.enrol_listen {
+                controllers = controllers.with_approver(&client, &stop).await?;
+                let routes = crate::enrolment::routes(&cluster, &store, namespace, &metrics);
+                others.push((listen(address, "--enrol-listen").await?, routes, tls.clone()));
+            }
+            sync = Some(controllers);
             let key = hsm_k8s::session_key(&client, namespace).await?;
             api = api.gate(Arc::new(ClusterGate::new(client)), key.expose());
         }
@@ -70,9 +75,10 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             store,
             api,
             listener,
-            tls: server.as_ref().map(LiveIdentity::open_server_config),
+            tls,
             sync,
-            metrics,
+            metrics: Some(metrics),
+            others,
             set_file: Some(&set_file),
             health: health.clone(),
         })

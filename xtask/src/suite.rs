@@ -22,6 +22,8 @@ pub(crate) enum Suite {
     Cluster,
     /// Templates, generated keys, pushing, sharing, restarts and files. The last two need root
     Delivery,
+    /// Machines that prove what they are, with swtpm and a real controller manager. One test needs root
+    Enrolment,
     /// The examples in the documentation
     Docs,
 }
@@ -31,6 +33,9 @@ impl Suite {
     pub(crate) fn of(package: &str, test: &str) -> Self {
         let mut modules = test.split("::");
         match (package, modules.next().unwrap_or_default(), modules.next().unwrap_or_default()) {
+            ("hsm-operator", "enrolment", _)
+            | ("hsm-operator", "cluster", "enrolment")
+            | ("hsm-tpm" | "hsm-enrol", ..) => Self::Enrolment,
             ("hsm-operator", "delivery", _)
             | ("hsm-operator", "cluster", "csi" | "restart")
             | ("hsm-k8s", "recipes", _) => Self::Delivery,
@@ -54,7 +59,7 @@ impl Suite {
     }
 
     pub(crate) fn has_tests_on_a_node(self) -> bool {
-        matches!(self, Self::Cluster | Self::Delivery)
+        matches!(self, Self::Cluster | Self::Delivery | Self::Enrolment)
     }
 
     /// Installs what it needs, but for a node.
@@ -81,6 +86,10 @@ impl Suite {
             Self::Cluster => {
                 tools::install(&[tools::PROMTOOL])?;
                 tools::install_kubernetes(&[&control_plane[..], &["helm"]].concat())
+            }
+            Self::Enrolment => {
+                tools::install(&[tools::SWTPM, tools::SWTPM_TCTI])?;
+                tools::install_kubernetes(&control_plane)
             }
             Self::Delivery => {
                 tools::install(&[tools::SSH_KEYGEN, tools::HTPASSWD])?;

@@ -3,6 +3,7 @@
 mod cluster;
 mod device;
 mod generated;
+mod machine;
 mod policy;
 mod pool;
 mod push;
@@ -19,6 +20,7 @@ pub use device::{
     TokenKind, UsbMatch,
 };
 pub use generated::*;
+pub use machine::*;
 pub use policy::{HSMAccessPolicy, HSMAccessPolicySpec, PolicyVerb, Subject, SubjectKind};
 pub use pool::{HSMPool, HSMPoolSpec, HSMPoolStatus, PoolDevice, ReportingPod};
 pub use push::*;

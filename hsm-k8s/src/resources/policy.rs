@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::NamespaceSelector;
 
+pub(super) const PATH_PATTERN: &str = r"^((\*|[A-Za-z0-9._-]+)/)*(\*\*?|[A-Za-z0-9._-]+)$";
+
 /// Who may do what to which paths. Policies only add rights.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, CustomResource, Deserialize, Serialize, JsonSchema,
@@ -30,7 +32,7 @@ use super::NamespaceSelector;
 #[non_exhaustive]
 pub struct HSMAccessPolicySpec {
     /// Patterns of whole segments: `*` stands for any one, and a final `**` for one or more.
-    #[schemars(inner(pattern(r"^((\*|[A-Za-z0-9._-]+)/)*(\*\*?|[A-Za-z0-9._-]+)$")))]
+    #[schemars(inner(pattern(PATH_PATTERN)))]
     pub paths: Vec<String>,
     /// The callers of the API that get the verbs.
     pub subjects: Vec<Subject>,

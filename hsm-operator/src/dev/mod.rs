@@ -30,7 +30,7 @@ const USUAL_PORT: u16 = 8090;
 pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
     let listener = bind(args.listen).await?;
     let client = match &args.kubeconfig {
-        Some(file) => Some(cluster::connect(Some(file)).await?),
+        Some(file) => Some(cluster::connect(Some(file)).await?.client),
         None => None,
     };
     let mut agents = Agents::locate(args.pkcs11_module.as_deref()).await?;
@@ -63,6 +63,7 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
             tls: None,
             sync,
             metrics: None,
+            others: Vec::new(),
             set_file: set_file.as_deref(),
             health: Health::default(),
         })

@@ -14,7 +14,6 @@ use hsm_k8s::{
     ClusterGate, ClusterState, Election, InstallOptions, Installer, SERVER_NAME, SyncOptions,
 };
 use hsm_store::Store;
-use kube::Client;
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 
 use self::{fleet::Fleet, ownership::Ownership};
@@ -36,7 +35,8 @@ pub(crate) async fn run(args: Run, stop: Stop) -> Result<()> {
 }
 
 async fn operate(args: &Run, health: &Health, stop: &Stop) -> Result<()> {
-    let client = cluster::connect(None).await?;
+    let cluster = cluster::connect(None).await?;
+    let client = cluster.client.clone();
     let namespace = args.identity.namespace.as_deref().unwrap_or(client.default_namespace());
     let state = ClusterState::new(client.clone(), namespace);
     if args.install_crds {
@@ -49,7 +49,7 @@ async fn operate(args: &Run, health: &Health, stop: &Stop) -> Result<()> {
         Installer::start(client.clone(), install_options(args, namespace)).await?;
     tokio::select! {
         never = following => match never {},
-        ended = serve(args, &client, namespace, &installer, health, stop) => ended,
+        ended = serve(args, &cluster, namespace, &installer, health, stop) => ended,
     }
 }
 
@@ -73,12 +73,13 @@ async fn listen_if(address: Option<SocketAddr>, flag: &'static str) -> Result<Op
 
 async fn serve(
     args: &Run,
-    client: &Client,
+    cluster: &cluster::Cluster,
     namespace: &str,
     installer: &Installer,
     health: &Health,
     stop: &Stop,
 ) -> Result<()> {
+    let client = &cluster.client;
     let (state, identities) =
         (ClusterState::new(client.clone(), namespace), installer.identities());
     let address = SocketAddr::new(args.pod_ip, args.listen.port());
@@ -122,7 +123,12 @@ async fn serve(
         }
     };
     let plain = |allowed, otherwise| if allowed { PlainHttp::Allowed } else { otherwise };
-    let servers = futures::future::join3(
+    let servers = futures::future::join4(
+        open(
+            listen_if(args.enrol_listen, "--enrol-listen").await?,
+            crate::enrolment::routes(cluster, &store, namespace, &metrics),
+            PlainHttp::Refused,
+        ),
         open(
             listen_if((!args.no_api).then_some(args.listen), "--listen").await?,
             probe_routes(health.clone()).merge(metrics.count_requests(api.into_router())),
@@ -151,6 +157,7 @@ async fn serve(
         store: &store,
         installer,
         sync,
+        enrols: args.enrol_listen.is_some(),
         counts: metrics.sync_counts(),
         owner,
         replicas,

@@ -24,6 +24,7 @@ pub(super) struct Ownership<'a> {
     pub(super) store: &'a Store,
     pub(super) installer: &'a Installer,
     pub(super) sync: SyncOptions,
+    pub(super) enrols: bool,
     pub(super) counts: SyncCounts,
     /// Where the API sends changes.
     pub(super) owner: watch::Sender<Owner>,
@@ -102,7 +103,12 @@ impl Ownership<'_> {
     /// Dropping it stops the controllers.
     async fn sync_secrets(&self) -> Result<()> {
         let (counts, never) = (self.counts.clone(), Stop::new());
-        Controllers::start(self.client, self.store, &self.sync, counts, &never).await?.run().await?;
+        let mut controllers =
+            Controllers::start(self.client, self.store, &self.sync, counts, &never).await?;
+        if self.enrols {
+            controllers = controllers.with_approver(self.client, &never).await?;
+        }
+        controllers.run().await?;
         anyhow::bail!("the controllers have ended")
     }
 }
