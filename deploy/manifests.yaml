@@ -34,7 +34,7 @@ rules:
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets/status, hsmsharedsecrets/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsharedsecrets/finalizers], verbs: [update] }
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters, hsmmachines], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
@@ -54,6 +54,8 @@ rules:
       - hsmaccesspolicies.hsm.j5t.io
       - hsmclusters.hsm.j5t.io
       - hsmdevices.hsm.j5t.io
+      - hsmmachines.hsm.j5t.io
+      - hsmmeasurements.hsm.j5t.io
       - hsmpools.hsm.j5t.io
       - hsmpushsecrets.hsm.j5t.io
       - hsmsecrets.hsm.j5t.io
@@ -133,7 +135,7 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [update] }
   - { apiGroups: [""], resources: [configmaps], verbs: [create] }
-  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set], verbs: [get] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set, hsm-tpm-makers], verbs: [get] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices/finalizers], verbs: [update] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools], verbs: [list, watch, create, patch] }

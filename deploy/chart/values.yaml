@@ -54,6 +54,17 @@ rbac:
   # Restarting on change needs the right to patch workloads in every namespace.
   restarts: true
 
+# Machines prove what they are before they join, or get a secret. See docs/enrolment.md.
+enrolment:
+  enabled: false
+  port: 10443
+  service:
+    type: NodePort
+    nodePort: null
+    annotations: {}
+  # The CAs of TPM makers, as NAME: PEM.
+  makers: {}
+
 crds:
   # The operator updates its CRDs when it starts, which `helm upgrade` never does.
   install: true

@@ -615,6 +615,12 @@ spec:
                       type: object
                     type: array
                 type: object
+              enrolledNodesOnly:
+                default: false
+                description: >-
+                  Whether agents, and so the PIN, go only to nodes whose HSMMachine has enrolled
+                  and is not revoked.
+                type: boolean
               hostPaths:
                 default:
                   dev: /dev

@@ -75,6 +75,9 @@ spec:
             - --listen=0.0.0.0:{{ $apiPort }}
             - --health-listen=0.0.0.0:{{ $healthPort }}
             - --webhook-listen=0.0.0.0:9443
+            {{- if (.Values.enrolment).enabled }}
+            - --enrol-listen=0.0.0.0:10443
+            {{- end }}
             {{- if $metrics }}
             - --metrics-listen=0.0.0.0:8080
             {{- if not (include "hsm.on" (.Values.metrics).secure) }}
@@ -116,6 +119,9 @@ spec:
             - { name: api, containerPort: {{ $apiPort }}, protocol: TCP }
             - { name: health, containerPort: {{ $healthPort }}, protocol: TCP }
             - { name: webhook, containerPort: 9443, protocol: TCP }
+            {{- if (.Values.enrolment).enabled }}
+            - { name: enrolment, containerPort: 10443, protocol: TCP }
+            {{- end }}
             {{- if $metrics }}
             - { name: metrics, containerPort: 8080, protocol: TCP }
             {{- end }}

@@ -16,11 +16,20 @@ rules:
   {{- if include "hsm.on" (.Values.rbac).restarts }}
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
   {{- end }}
-  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters, hsmmachines], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
   {{- if include "hsm.operatorWritesCluster" . }}
   - { apiGroups: [hsm.j5t.io], resources: [hsmclusters], resourceNames: [{{ include "hsm.fullname" . | quote }}], verbs: [create, patch] }
+  {{- end }}
+  {{- if (.Values.enrolment).enabled }}
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmachines], verbs: [get, create] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmachines/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmeasurements], verbs: [get] }
+  - { apiGroups: [""], resources: [nodes], verbs: [get, list] }
+  - { apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch] }
+  - { apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch, update] }
+  - { apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kube-apiserver-client-kubelet], verbs: [approve] }
   {{- end }}
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
   - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
@@ -40,6 +49,8 @@ rules:
       - hsmaccesspolicies.hsm.j5t.io
       - hsmclusters.hsm.j5t.io
       - hsmdevices.hsm.j5t.io
+      - hsmmachines.hsm.j5t.io
+      - hsmmeasurements.hsm.j5t.io
       - hsmpools.hsm.j5t.io
       - hsmpushsecrets.hsm.j5t.io
       - hsmsecrets.hsm.j5t.io
@@ -71,7 +82,7 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [update] }
   - { apiGroups: [""], resources: [configmaps], verbs: [create] }
-  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set], verbs: [get] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set, hsm-tpm-makers], verbs: [get] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices/finalizers], verbs: [update] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools], verbs: [list, watch, create, patch] }

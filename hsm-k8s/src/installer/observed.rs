@@ -14,12 +14,15 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    runtime::{reflector::Store, watcher::Config},
+    runtime::{
+        reflector::{ObjectRef, Store},
+        watcher::Config,
+    },
 };
 
 use super::{Agents, csi, pods, webhook};
 use crate::{
-    Error, HSMCluster, HSMDevice, HSMPool, PoolDevice,
+    Error, HSMCluster, HSMDevice, HSMMachine, HSMPool, PoolDevice,
     cache::{cache, named},
 };
 
@@ -34,6 +37,8 @@ pub(super) struct Caches {
     pub(super) csi_plugins: Store<DaemonSet>,
     /// `None` under a role from before the CSI plugin.
     pub(super) csi_drivers: Option<Store<CSIDriver>>,
+    /// Likewise. No node counts as enrolled then.
+    machines: Option<Store<HSMMachine>>,
 }
 
 impl Caches {
@@ -50,17 +55,21 @@ impl Caches {
                 objects
             }};
         }
-        let csi_drivers =
-            match cache("CSIDrivers", Api::all(client.clone()), named(csi::DRIVER)).await {
-                Ok((drivers, events)) => {
-                    streams.push(events.map(drop).boxed());
-                    Some(drivers)
+        macro_rules! load_if_allowed {
+            ($kind:literal, $which:expr) => {
+                match cache($kind, Api::all(client.clone()), $which).await {
+                    Ok((objects, events)) => {
+                        streams.push(events.map(drop).boxed());
+                        Some(objects)
+                    }
+                    Err(error) if error.is_lasting() => None,
+                    Err(error) => return Err(error),
                 }
-                Err(error) if error.is_lasting() => None,
-                Err(error) => return Err(error),
             };
+        }
         let caches = Self {
-            csi_drivers,
+            csi_drivers: load_if_allowed!("CSIDrivers", named(csi::DRIVER)),
+            machines: load_if_allowed!("HSMMachines", all()),
             csi_plugins: load!(
                 "DaemonSets",
                 Api::namespaced(client.clone(), namespace),
@@ -75,6 +84,16 @@ impl Caches {
             webhooks: load!("Webhooks", Api::all(client.clone()), named(webhook::NAME)),
         };
         Ok((caches, select_all(streams).boxed()))
+    }
+
+    /// Whether an agent, and with it the PIN, may go to this node.
+    pub(super) fn check_node(&self, cluster: &HSMCluster, node: &str) -> Result<(), String> {
+        let machine = || self.machines.as_ref()?.get(&ObjectRef::new(node));
+        if !cluster.spec.enrolled_nodes_only || machine().is_some_and(|it| it.is_enrolled()) {
+            return Ok(());
+        }
+        let node = if node.is_empty() { "of a token with no nodeName" } else { node };
+        Err(format!("the node {node} is not enrolled, so it gets no agent"))
     }
 
     /// Every device that a pool lists, whether it has a pod or not: a set forms only from all.

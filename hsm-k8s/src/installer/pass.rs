@@ -41,7 +41,9 @@ impl Outcome {
     }
 
     fn hinder(&mut self, obstacle: String) {
-        self.obstacles.push(obstacle);
+        if !self.obstacles.contains(&obstacle) {
+            self.obstacles.push(obstacle);
+        }
         self.pause = self.pause.min(RETRY);
     }
 }
@@ -167,9 +169,18 @@ impl Installer {
             let name = device.name_any();
             wanted.undecided.insert(name.clone());
             let Some(pool) = pool else { continue };
-            let reports = nodes.reports(&name, &self.caches.pods.state());
+            let mut reports = nodes.reports(&name, &self.caches.pods.state());
+            for report in &mut reports {
+                if let Err(refusal) = self.caches.check_node(cluster, &report.node) {
+                    report.sticks = Some(Err(refusal));
+                }
+            }
             let plan = pools::plan(device, &pool, &reports, &mut taken, Timestamp::now());
-            let (refusal, entries) = (plan.refusal.clone(), plan.status.aggregated_devices.clone());
+            let (refusal, mut entries) =
+                (plan.refusal.clone(), plan.status.aggregated_devices.clone());
+            entries.retain(|it| {
+                outcome.note(self.caches.check_node(cluster, &it.node_name)).is_some()
+            });
             outcome.obstacles.extend(
                 refusal.as_ref().map(|cause| format!("the HSMDevice {name} is refused: {cause}")),
             );
@@ -190,6 +201,11 @@ impl Installer {
         }
         let (daemon_sets, deployments) =
             (self.caches.daemon_sets.state(), self.caches.deployments.state());
+        // Whatever else is wrong with its HSMDevice, an agent leaves a node that is no longer enrolled.
+        let (deployments, banished): (Vec<_>, Vec<_>) = deployments.into_iter().partition(|it| {
+            rollout::node_of(it).is_none_or(|node| self.caches.check_node(cluster, node).is_ok())
+        });
+        self.carry_out(banished.into_iter().map(Step::Remove).collect(), outcome).await;
         let rollout = rollout::plan(&wanted, &daemon_sets, &deployments);
         self.carry_out(rollout.discovery, outcome).await;
         self.carry_out(rollout.agents, outcome).await;

@@ -50,6 +50,10 @@ fn is_serving(agent: &Deployment) -> bool {
     })
 }
 
+pub(super) fn node_of(agent: &Deployment) -> Option<&String> {
+    agent.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?.get(NODE_ANNOTATION)
+}
+
 fn find<K: ResourceExt>(live: &[Arc<K>], part: &Part) -> Option<Arc<K>> {
     live.iter().find(|it| it.name_any() == part.name()).cloned()
 }

@@ -34,6 +34,8 @@ pub struct HSMClusterSpec {
     pub namespace: String,
     /// Whether a blank device joins the set unasked, and so gets every secret.
     pub auto_join: bool,
+    /// Whether agents, and so the PIN, go only to nodes whose HSMMachine has enrolled and is not revoked.
+    pub enrolled_nodes_only: bool,
     /// For the pods that the operator makes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
