@@ -20,7 +20,26 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts an empty cluster, and waits until it serves.
     pub fn start() -> Result<Self> {
-        let directory = crate::scratch("hsm-cluster-")?;
+        Self::start_in(crate::scratch("hsm-cluster-")?, &["--authorization-mode=RBAC"])
+    }
+
+    /// Starts one that nodes can join, with bootstrap tokens and client certificates.
+    pub fn for_nodes() -> Result<Self> {
+        let (directory, key) = (crate::scratch("hsm-cluster-")?, rcgen::KeyPair::generate()?);
+        let mut authority = rcgen::CertificateParams::default();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        fs::write(directory.path().join("clients.crt"), authority.self_signed(&key)?.pem())?;
+        fs::write(directory.path().join("clients.key"), key.serialize_pem())?;
+        let flags = [
+            "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
+            "--enable-bootstrap-token-auth",
+            "--client-ca-file=clients.crt",
+        ];
+        Self::start_in(directory, &flags)
+    }
+
+    fn start_in(directory: TempDir, access: &[&str]) -> Result<Self> {
         let cluster = Cluster::new(directory.path().join("kubeconfig"), directory.path());
         let mut cluster = Self { processes: Vec::new(), cluster, directory };
         let (etcd, peer, port) = (free_port()?, free_port()?, free_port()?);
@@ -41,23 +60,20 @@ impl ControlPlane {
                 &format!("--initial-cluster=default={peer}"),
             ],
         )?;
-        cluster.launch(
-            "kube-apiserver",
-            &[
-                &format!("--etcd-servers={etcd}"),
-                &format!("--secure-port={port}"),
-                "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                "--cert-dir=.",
-                "--token-auth-file=tokens.csv",
-                "--authorization-mode=RBAC",
-                "--service-account-key-file=accounts.pub",
-                "--service-account-signing-key-file=accounts.key",
-                "--service-account-issuer=https://kubernetes.default.svc",
-                "--service-cluster-ip-range=10.96.0.0/24",
-                "--endpoint-reconciler-type=none",
-            ],
-        )?;
+        let flags = [
+            &format!("--etcd-servers={etcd}"),
+            &format!("--secure-port={port}"),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--cert-dir=.",
+            "--token-auth-file=tokens.csv",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--endpoint-reconciler-type=none",
+        ];
+        cluster.launch("kube-apiserver", &[&flags, access].concat())?;
         eventually("the API server is ready", || {
             cluster.processes.iter_mut().try_for_each(Process::check_running)?;
             cluster.kubectl(&["get", "--raw", "/readyz"])?;
@@ -74,6 +90,19 @@ impl ControlPlane {
             "--leader-elect=false",
             "--secure-port=0",
             "--controllers=garbagecollector,namespace",
+        ];
+        self.launch("kube-controller-manager", &flags)
+    }
+
+    /// Starts the controllers that approve and sign certificates, after [`Self::for_nodes`].
+    pub fn sign_certificates(&mut self) -> Result<()> {
+        let flags = [
+            "--kubeconfig=kubeconfig",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--controllers=csrapproving,csrsigning",
+            "--cluster-signing-cert-file=clients.crt",
+            "--cluster-signing-key-file=clients.key",
         ];
         self.launch("kube-controller-manager", &flags)
     }

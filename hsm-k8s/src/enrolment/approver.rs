@@ -184,14 +184,15 @@ impl Caches {
         {
             return Ok(Err("its token has bought a certificate already".into()));
         }
-        let metadata = json!({ "resourceVersion": token.resource_version(), "annotations": { token::SPENT_ON: request.uid() } });
-        tokens
-            .patch(&token.name_any(), &merging(), &Patch::Merge(json!({ "metadata": metadata })))
-            .await?;
+        // First, so that a request that replaces the token after it is spent sees this.
         if !machine.spec.reenrolment.is_empty() {
             note(&self.client, &name, None, json!({ "usedReenrolment": machine.spec.reenrolment }))
                 .await?;
         }
+        let metadata = json!({ "resourceVersion": token.resource_version(), "annotations": { token::SPENT_ON: request.uid() } });
+        tokens
+            .patch(&token.name_any(), &merging(), &Patch::Merge(json!({ "metadata": metadata })))
+            .await?;
         Ok(Ok(name))
     }
 }

@@ -167,7 +167,12 @@ impl Machines {
         }
         tokens.create(&Default::default(), &token.secret).await.map_err(failed)?;
         let enrolled = json!({ "enrolledTime": Time(Timestamp::now()), "shownPcrs": null });
-        note(&self.client, &name, None, enrolled).await.map_err(failed)?;
+        let now = note(&self.client, &name, None, enrolled).await.map_err(failed)?;
+        // The earlier token may have used up the reenrolment since that was checked.
+        let used = |it: &HSMMachine| it.status.clone().and_then(|status| status.used_reenrolment);
+        if used(&now) != used(machine) {
+            return Err(Refusal::Unavailable("the machine's record has just changed".into()));
+        }
         Ok(Bootstrap {
             token: token.text.as_bytes().to_vec().into(),
             expires: token.expires.to_string(),

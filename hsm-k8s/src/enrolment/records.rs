@@ -82,16 +82,10 @@ impl Registry for Machines {
         let (api, _alone) = (Api::<HSMMachine>::all(self.client.clone()), APPLYING.lock().await);
         let all = api.list(&Default::default()).await.map_err(unavailable)?.items;
         let has_key = |it: &&HSMMachine| {
-            it.spec
-                .endorsement_key
-                .as_ref()
-                .is_some_and(|key| key.fingerprint.as_ref() == Some(&applicant.fingerprint))
+            let listed = it.spec.endorsement_key.as_ref().and_then(|key| key.fingerprint.as_ref());
+            listed.is_some_and(|listed| listed.eq_ignore_ascii_case(&applicant.fingerprint))
         };
-        if all
-            .iter()
-            .find(has_key)
-            .is_some_and(|it| it.metadata.name.as_ref() != Some(&applicant.name))
-        {
+        if all.iter().filter(has_key).any(|it| it.metadata.name.as_ref() != Some(&applicant.name)) {
             return Err(Refusal::Denied("this TPM is on record under another name".into()));
         }
         if all.iter().filter(|it| !it.spec.approved && !it.spec.revoked).count() >= MOST_PENDING {
