@@ -6,7 +6,11 @@ use clap::{Args, Parser, Subcommand};
 use hsm_daemon::LogArgs;
 use hsm_pkcs11::Profile;
 
-use crate::{csi::Csi, discover::Discover};
+use crate::{
+    csi::Csi,
+    discover::Discover,
+    enrol::{Enrol, Fetch, Tpm},
+};
 
 /// Serves one PKCS#11 token to the hsm-secrets operator, over gRPC with mutual TLS
 #[derive(Parser)]
@@ -34,6 +38,12 @@ pub(crate) enum Command {
     Discover(Box<Discover>),
     /// Be this node's CSI plugin, which gives pods secrets as files
     Csi(Csi),
+    /// Prove what this machine is, and write the kubeconfig with which its kubelet joins
+    Enrol(Enrol),
+    /// Prove what this machine is, and get a value that is granted to it
+    Fetch(Fetch),
+    /// Print this machine's TPM fingerprint and PCRs, to compare before approving it
+    Identify(Tpm),
     /// Become a pcscd that ends with the agent that has this process id
     #[command(hide = true)]
     Pcscd { agent: u32 },

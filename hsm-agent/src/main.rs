@@ -3,6 +3,7 @@
 mod cli;
 mod csi;
 mod discover;
+mod enrol;
 mod export;
 mod opensc;
 mod pcscd;
@@ -24,6 +25,9 @@ fn main() -> ExitCode {
         (Some(Command::Export(export)), _) => export::run(export).await,
         (Some(Command::Discover(discover)), _) => discover::run(*discover, stop).await,
         (Some(Command::Csi(csi)), _) => csi::run(csi, stop).await,
+        (Some(Command::Enrol(args)), _) => enrol::until(stop, enrol::enrol(args)).await,
+        (Some(Command::Fetch(args)), _) => enrol::until(stop, enrol::fetch(args)).await,
+        (Some(Command::Identify(tpm)), _) => enrol::until(stop, enrol::identify(tpm)).await,
         (Some(Command::Pcscd { agent }), _) => pcscd::become_pcscd(agent),
         (None, Some((token, serve))) => serve::run(token, serve, stop).await,
         (None, None) => anyhow::bail!("nothing to do; see --help"),

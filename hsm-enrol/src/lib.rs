@@ -4,6 +4,8 @@
 //! admitted machine what it asks for. [`TpmAuthorizer`] and [`CodeAuthorizer`] look machines up in a
 //! [`Registry`]. The `hsm-k8s` crate has a registry and grants that live in Kubernetes.
 
+#[cfg(feature = "client")]
+pub mod client;
 pub mod wire;
 
 #[cfg(feature = "server")]

@@ -4,6 +4,8 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::commands::Machine;
+
 /// Keeps secrets on hardware security modules, through the hsm-secrets operator
 #[derive(Parser)]
 #[command(version, name = "kubectl-hsm", after_help = AFTER_HELP)]
@@ -137,6 +139,9 @@ pub(crate) enum Command {
     Health,
     /// Say what is wrong, and which command mends it
     Doctor,
+    /// List, approve and revoke the machines that may enrol
+    #[command(subcommand)]
+    Machine(Machine),
     /// Act on the mirror
     #[command(subcommand)]
     Mirror(Mirror),

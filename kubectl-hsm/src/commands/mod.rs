@@ -8,12 +8,14 @@ mod doctor;
 mod edit;
 mod exec;
 mod import;
+mod machine;
 mod migrate;
 mod reading;
 mod writing;
 
 use anyhow::Result;
 
+pub(crate) use self::machine::Machine;
 use crate::{
     api::Api,
     cli::{Auth, Cli, Command, Device, Mirror},
@@ -72,6 +74,7 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::RotatePin { old_pin, new_pin, consent } => {
             devices::rotate_pin(&mut api().await?, old_pin, new_pin, consent).await
         }
+        Command::Machine(command) => machine::run(&globals, command).await,
         Command::Doctor => doctor::run(&globals).await,
         Command::Migrate(consent) => migrate::run(&globals, consent).await,
         Command::Backup { file, recipient, passphrase_file } => {
