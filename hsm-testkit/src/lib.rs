@@ -11,6 +11,7 @@ mod image;
 #[cfg(target_os = "linux")]
 mod node;
 mod process;
+mod swtpm;
 pub mod tools;
 
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ pub use image::Image;
 #[cfg(target_os = "linux")]
 pub use node::Node;
 pub use process::{Process, Signal, free_port};
+pub use swtpm::Swtpm;
 
 /// Long enough for a loaded machine. Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -47,6 +47,17 @@ pub const SWTPM_TCTI: Package =
 /// A TPM in software.
 pub const SWTPM: Package = Package { file: "swtpm", apt: "swtpm", dnf: "swtpm" };
 
+/// Prepares a [`SWTPM`] as a chip's maker would.
+pub const SWTPM_SETUP: Package =
+    Package { file: "swtpm_setup", apt: "swtpm-tools", dnf: "swtpm-tools" };
+
+/// Signs its endorsement certificate. It comes with [`SWTPM_SETUP`].
+pub(crate) const SWTPM_LOCALCA: Package = Package { file: "swtpm_localca", ..SWTPM_SETUP };
+
+/// The standard TPM tools. The others are beside this one.
+pub const TPM2_TOOLS: Package =
+    Package { file: "tpm2_quote", apt: "tpm2-tools", dnf: "tpm2-tools" };
+
 /// The standard `age` tool.
 pub const AGE: Package = Package { file: "age-keygen", apt: "age", dnf: "age" };
 

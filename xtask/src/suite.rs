@@ -88,7 +88,12 @@ impl Suite {
                 tools::install_kubernetes(&[&control_plane[..], &["helm"]].concat())
             }
             Self::Enrolment => {
-                tools::install(&[tools::SWTPM, tools::SWTPM_TCTI])?;
+                tools::install(&[
+                    tools::SWTPM,
+                    tools::SWTPM_TCTI,
+                    tools::SWTPM_SETUP,
+                    tools::TPM2_TOOLS,
+                ])?;
                 tools::install_kubernetes(&control_plane)
             }
             Self::Delivery => {
