@@ -174,7 +174,7 @@ impl Authorizer for TpmAuthorizer {
         machine.check_standing(name)?;
         if !is_approved {
             return Err(denied(format!(
-                "its PCRs match none of the measurements of {name}; if it should have booted like this, approve it again"
+                "its PCRs match none of the measurements of {name}; if it should have booted like this, approve it with --shown"
             )));
         }
         Ok(Admission { paths: machine.paths, record: Some(machine.record), ..Admission::new(name) })

@@ -5,6 +5,7 @@ mod api;
 mod chart;
 mod cluster;
 mod delivery;
+mod enrolment;
 mod kubernetes;
 mod mirror;
 mod plugin;

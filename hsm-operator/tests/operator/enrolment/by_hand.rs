@@ -53,7 +53,7 @@ impl Site {
     pub(super) fn post(&self, route: &str, body: &str) -> Result<Value> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.file("server-ca.crt"))?)?;
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = hsm_trust::provider();
         let config = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?;
         let config = Arc::new(config.with_root_certificates(roots).with_no_client_auth());

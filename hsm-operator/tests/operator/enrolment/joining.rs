@@ -86,7 +86,7 @@ pub(super) fn a_machine_fetches_what_it_is_granted(site: &Site) -> Result<()> {
     let measurement = machine["spec"]["measurements"][0].as_str().context("no measurement")?;
     site.run(&format!("delete hsmmeasurement {measurement}"))?;
     site.denies("vault", "match none", || fetch("disks/vault"))?;
-    site.admin("approve vault --yes")?;
+    site.admin("approve vault --shown --yes")?;
     ensure!(fetch("disks/vault")? == "the-key-of-this-disk");
 
     site.revoke("vault")?;

@@ -49,6 +49,9 @@ pub(crate) struct Approve {
     /// Which of the PCRs that it has shown must stay the same
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "0,2,4,7", conflicts_with = "measurement", value_parser = clap::value_parser!(u8).range(..16))]
     pcrs: Vec<u8>,
+    /// For a machine that is approved already: also accept how it has last booted
+    #[arg(long, conflicts_with = "measurement")]
+    shown: bool,
     /// Also let it fetch these secrets; repeat it for more
     #[arg(long, value_name = "PATTERN")]
     path: Vec<String>,

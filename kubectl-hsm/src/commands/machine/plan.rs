@@ -90,7 +90,9 @@ pub(super) fn approval(machine: &Value, args: &Approve) -> Result<Approval> {
         spec["revoked"] != true || args.unrevoke,
         "{name} is revoked; to take that back, give --unrevoke"
     );
-    let is_new = args.measurement.is_empty() && shown.is_object();
+    // Adding a path must not approve a boot that was tampered with.
+    let takes_shown = args.shown || spec["approved"] != true && args.measurement.is_empty();
+    let is_new = takes_shown && shown.is_object();
     let measurement = is_new.then(|| chosen(shown, &args.pcrs)).transpose()?;
     let added = args.measurement.iter().chain(measurement.iter().map(|it| &it.0)).cloned();
     let measurements = joined(&spec["measurements"], added);
@@ -169,6 +171,15 @@ mod tests {
         );
         let again = || plan(&machine, "--again").unwrap().spec["reenrolment"].clone();
         assert_ne!(again(), again());
+    }
+
+    #[test]
+    fn a_new_boot_of_an_approved_machine_is_accepted_only_on_request() {
+        let mut machine = pending();
+        machine["spec"]["approved"] = true.into();
+        machine["spec"]["measurements"] = json!(["old"]);
+        assert!(plan(&machine, "--path a --yes").unwrap().measurement.is_none());
+        assert!(plan(&machine, "--shown").unwrap().measurement.is_some());
     }
 
     #[test]
