@@ -148,3 +148,21 @@ fn wrong_values_are_refused_by_name() {
         assert_refused(template(values, &[]), words);
     }
 }
+
+#[test]
+fn each_field_of_the_installation_is_a_value() -> Result<()> {
+    fn missing(crd: &serde_json::Value, values: &serde_json::Value, at: &str) -> Vec<String> {
+        let fields = crd["properties"].as_object().filter(|_| values["properties"].is_object());
+        let check = |(name, field): (&String, _)| match &values["properties"][name] {
+            serde_json::Value::Null => vec![format!("{at}.{name}")],
+            value => missing(field, value, &format!("{at}.{name}")),
+        };
+        fields.into_iter().flatten().flat_map(check).collect()
+    }
+    let read = |file| std::fs::read_to_string(format!("{}/{file}", super::CHART));
+    let crd: serde_json::Value = serde_saphyr::from_str(&read("crds/hsmclusters.yaml")?)?;
+    let values: serde_json::Value = serde_json::from_str(&read("values.schema.json")?)?;
+    let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    assert_eq!(missing(spec, &values["properties"]["cluster"], "cluster"), ["cluster.namespace"]);
+    Ok(())
+}

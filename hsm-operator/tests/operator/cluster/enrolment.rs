@@ -38,6 +38,7 @@ fn the_pin_goes_to_a_node_only_while_it_is_enrolled() -> Result<()> {
             let forward = site.forward(&ours(name(&site.await_pods(OPERATORS, 2)?[0])), 10443)?;
             let flags = [
                 format!("--server=https://127.0.0.1:{}", forward.port),
+                format!("--server-name={}", hsm_k8s::SERVER_NAME),
                 format!("--ca-file={}", file("ca.crt")),
                 format!("--name={}", Node::NAME),
                 format!("--code-file={}", file("code")),
