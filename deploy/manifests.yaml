@@ -57,7 +57,9 @@ rules:
       - hsmmachines.hsm.j5t.io
       - hsmmeasurements.hsm.j5t.io
       - hsmpools.hsm.j5t.io
+      - hsmpullbindings.hsm.j5t.io
       - hsmpushsecrets.hsm.j5t.io
+      - hsmregistries.hsm.j5t.io
       - hsmsecrets.hsm.j5t.io
       - hsmsharedsecrets.hsm.j5t.io
     verbs: [get, list, watch, create, patch]
@@ -244,6 +246,9 @@ spec:
         app.kubernetes.io/name: hsm-secrets-operator
         app.kubernetes.io/version: 0.1.0
         control-plane: controller-manager
+      annotations:
+        # The operator finds out what it may do when it starts, so new rights restart it.
+        hsm.j5t.io/rights: "[false,true]"
     spec:
       serviceAccountName: hsm-secrets-operator
       securityContext:

@@ -37,5 +37,10 @@ rules:
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpullbindings], verbs: [get, list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpullbindings/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmregistries], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, patch] }
+  - { apiGroups: [""], resources: [serviceaccounts/token], verbs: [create] }
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
   - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }

@@ -65,6 +65,15 @@ enrolment:
   # The CAs of TPM makers, as NAME: PEM.
   makers: {}
 
+# Pull secrets that renew themselves. See docs/pull-secrets.md.
+pull:
+  # Lets the operator edit every ServiceAccount, and request their tokens.
+  enabled: false
+  # Makes it the token service of self-hosted registries, on port 5001.
+  tokenService: false
+  # Serves that in the clear too, for an ingress that adds TLS.
+  allowPlainHttp: false
+
 crds:
   # The operator updates its CRDs when it starts, which `helm upgrade` never does.
   install: true

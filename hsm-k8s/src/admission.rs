@@ -48,6 +48,10 @@ fn check(kind: &str, object: &Value) -> Result<(), String> {
         "HSMPool" => {
             duration("gracePeriod", &parse::<HSMPool>(object)?.spec.grace_period).map(drop)
         }
+        "HSMPullBinding" => {
+            crate::pull::check_binding(&parse::<crate::HSMPullBinding>(object)?.spec).map(drop)
+        }
+        "HSMRegistry" => crate::pull::check_registry(&parse::<crate::HSMRegistry>(object)?.spec),
         "HSMCluster" => parse::<HSMCluster>(object)?.spec.check(),
         _ => Ok(()),
     }

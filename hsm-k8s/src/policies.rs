@@ -71,6 +71,11 @@ impl Policies {
         Ok((loaded, changes))
     }
 
+    pub(crate) fn selects(&self, selector: &crate::NamespaceSelector, namespace: &str) -> bool {
+        let labelled = self.namespaces.as_ref().and_then(|all| all.get(&ObjectRef::new(namespace)));
+        labelled.is_some_and(|it| selector.matches(it.labels()))
+    }
+
     /// Ask before the store is touched: the refusal must not depend on what the path holds.
     pub(crate) fn check(
         &self,

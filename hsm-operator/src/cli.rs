@@ -75,6 +75,12 @@ pub(crate) struct Run {
     /// Where to serve machines that enrol, over TLS
     #[arg(long, value_name = "ADDR")]
     pub(crate) enrol_listen: Option<SocketAddr>,
+    /// Where to serve the tokens of self-hosted registries: over TLS, and in the clear to loopback
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) registry_listen: Option<SocketAddr>,
+    /// Serve those in the clear to anyone, as behind a proxy that adds TLS
+    #[arg(long)]
+    pub(crate) plain_registry_tokens: bool,
     /// Serve the metrics in the clear, to anyone
     #[arg(long)]
     pub(crate) plain_metrics: bool,
@@ -132,6 +138,9 @@ pub(crate) struct Serve {
     /// Where to serve machines that enrol, with the API's certificate
     #[arg(long, value_name = "ADDR", requires = "api_tls_cert_file", conflicts_with = "no_sync")]
     pub(crate) enrol_listen: Option<SocketAddr>,
+    /// Where to serve the tokens of self-hosted registries, with the API's certificate if it has one
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) registry_listen: Option<SocketAddr>,
     /// The cluster to sync [default: $KUBECONFIG, ~/.kube/config, or the pod's own]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,

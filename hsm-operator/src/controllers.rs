@@ -28,6 +28,9 @@ impl Controllers {
         all.add_optional("sharing", sharing.map(|it| it.run(stopped())))?;
         let restarts = Restarts::start(client.clone(), options.clone()).await;
         all.add_optional("restarts", restarts.map(|it| it.run(stopped())))?;
+        let pull =
+            hsm_k8s::PullSecrets::start(client.clone(), store.clone(), options.clone()).await;
+        all.add_optional("pull secrets", pull.map(|it| it.run(stopped())))?;
         Ok(all)
     }
 

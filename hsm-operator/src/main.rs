@@ -7,6 +7,7 @@ mod dev;
 mod enrolment;
 mod metrics;
 mod operator;
+mod registry;
 mod run;
 mod serve;
 

@@ -21,7 +21,9 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
         .map(|(certificate, key)| LiveIdentity::from_open_files(certificate, key))
         .transpose()?;
     ensure!(
-        server.is_some() || args.listen.ip().is_loopback() || args.allow_plain_http,
+        server.is_some()
+            || args.registry_listen.iter().chain([&args.listen]).all(|it| it.ip().is_loopback())
+            || args.allow_plain_http,
         "beyond loopback the API needs --api-tls-cert-file; behind a proxy that adds TLS, give \
          --allow-plain-http"
     );
@@ -45,6 +47,13 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
         let tls = server.as_ref().map(LiveIdentity::open_server_config);
         if let Some(address) = args.metrics_listen {
             others.push((listen(address, "--metrics-listen").await?, metrics.routes(None), None));
+        }
+        if let Some(address) = args.registry_listen {
+            others.push((
+                listen(address, "--registry-listen").await?,
+                crate::registry::routes(&store),
+                tls.clone(),
+            ));
         }
         let mut api = operator::api(&store, args.token_file.as_deref())?;
         if let Some(pin_file) = &args.pin_file {

@@ -10,8 +10,9 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 /// The units that a package starts when it is installed. The tests run their own processes.
-const SERVICES: [(&str, &str); 4] = [
+const SERVICES: [(&str, &str); 5] = [
     ("containerd", "containerd.service"),
+    ("docker-registry", "docker-registry.service"),
     ("pcscd", "pcscd.socket"),
     ("pcscd", "pcscd.service"),
     ("prometheus", "prometheus.service"),
@@ -57,6 +58,13 @@ pub(crate) const SWTPM_LOCALCA: Package = Package { file: "swtpm_localca", ..SWT
 /// The standard TPM tools. The others are beside this one.
 pub const TPM2_TOOLS: Package =
     Package { file: "tpm2_quote", apt: "tpm2-tools", dnf: "tpm2-tools" };
+
+/// The registry of Distribution.
+pub const REGISTRY: Package =
+    Package { file: "docker-registry", apt: "docker-registry", dnf: "docker-distribution" };
+
+/// A client of registries.
+pub const SKOPEO: Package = Package { file: "skopeo", apt: "skopeo", dnf: "skopeo" };
 
 /// The standard `age` tool.
 pub const AGE: Package = Package { file: "age-keygen", apt: "age", dnf: "age" };

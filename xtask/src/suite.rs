@@ -24,6 +24,8 @@ pub(crate) enum Suite {
     Delivery,
     /// Machines that prove what they are, with swtpm and a real controller manager. One test needs root
     Enrolment,
+    /// Pull secrets, with a real registry and mocks of the clouds. One test needs root
+    Pull,
     /// The examples in the documentation
     Docs,
 }
@@ -36,6 +38,9 @@ impl Suite {
             ("hsm-operator", "enrolment", _)
             | ("hsm-operator", "cluster", "enrolment")
             | ("hsm-tpm" | "hsm-enrol", ..) => Self::Enrolment,
+            ("hsm-operator" | "hsm-k8s", "pull", _)
+            | ("hsm-operator", "cluster", "pull")
+            | ("hsm-registry", ..) => Self::Pull,
             ("hsm-operator", "delivery", _)
             | ("hsm-operator", "cluster", "csi" | "restart")
             | ("hsm-k8s", "recipes", _) => Self::Delivery,
@@ -59,7 +64,7 @@ impl Suite {
     }
 
     pub(crate) fn has_tests_on_a_node(self) -> bool {
-        matches!(self, Self::Cluster | Self::Delivery | Self::Enrolment)
+        matches!(self, Self::Cluster | Self::Delivery | Self::Enrolment | Self::Pull)
     }
 
     /// Installs what it needs, but for a node.
@@ -94,6 +99,10 @@ impl Suite {
                     tools::SWTPM_SETUP,
                     tools::TPM2_TOOLS,
                 ])?;
+                tools::install_kubernetes(&control_plane)
+            }
+            Self::Pull => {
+                tools::install(&[tools::REGISTRY, tools::SKOPEO])?;
                 tools::install_kubernetes(&control_plane)
             }
             Self::Delivery => {

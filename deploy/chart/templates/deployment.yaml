@@ -31,12 +31,12 @@ spec:
     metadata:
       labels:
         {{- mergeOverwrite (include "hsm.labelsWith" (list . .Values.podLabels) | fromYaml) $selector | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
       annotations:
-        {{- range $key, $value := . }}
+        # The operator finds out what it may do when it starts, so new rights restart it.
+        hsm.j5t.io/rights: {{ list (.Values.pull).enabled (.Values.rbac).restarts | toJson | quote }}
+        {{- range $key, $value := .Values.podAnnotations }}
         {{ quote $key }}: {{ quote $value }}
         {{- end }}
-      {{- end }}
     spec:
       serviceAccountName: {{ include "hsm.serviceAccount" . }}
       securityContext:
@@ -77,6 +77,12 @@ spec:
             - --webhook-listen=0.0.0.0:9443
             {{- if (.Values.enrolment).enabled }}
             - --enrol-listen=0.0.0.0:10443
+            {{- end }}
+            {{- if (.Values.pull).tokenService }}
+            - --registry-listen=0.0.0.0:5001
+            {{- if .Values.pull.allowPlainHttp }}
+            - --plain-registry-tokens
+            {{- end }}
             {{- end }}
             {{- if $metrics }}
             - --metrics-listen=0.0.0.0:8080

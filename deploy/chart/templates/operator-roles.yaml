@@ -31,6 +31,13 @@ rules:
   - { apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch, update] }
   - { apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kube-apiserver-client-kubelet], verbs: [approve] }
   {{- end }}
+  {{- if (.Values.pull).enabled }}
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpullbindings], verbs: [get, list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmpullbindings/status], verbs: [patch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmregistries], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [serviceaccounts], verbs: [get, list, watch, patch] }
+  - { apiGroups: [""], resources: [serviceaccounts/token], verbs: [create] }
+  {{- end }}
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
   - { apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch] }
@@ -52,7 +59,9 @@ rules:
       - hsmmachines.hsm.j5t.io
       - hsmmeasurements.hsm.j5t.io
       - hsmpools.hsm.j5t.io
+      - hsmpullbindings.hsm.j5t.io
       - hsmpushsecrets.hsm.j5t.io
+      - hsmregistries.hsm.j5t.io
       - hsmsecrets.hsm.j5t.io
       - hsmsharedsecrets.hsm.j5t.io
     verbs: [get, list, watch, create, patch]

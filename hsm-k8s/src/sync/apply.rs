@@ -15,7 +15,6 @@ use super::{
     Context,
     content::{self, Content, Lack},
     generation::{self, Generated},
-    known::Key,
     plan::{Plan, is_target_of, plan},
     spec::{self, Input, check_spec},
     status::{self, Finding, SyncStatus},
@@ -24,6 +23,7 @@ use super::{
 use crate::{
     HSMSecret,
     events::Notice,
+    known::Key,
     policies::Right,
     refusal::Refusal,
     status::{is_overtaken, merging, unless_overtaken, write_status},

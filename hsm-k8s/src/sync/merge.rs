@@ -10,12 +10,12 @@ use super::{
     content::Content,
     desired,
     fields::{self, Field, Section},
-    known::Key,
     plan::Write,
     status::{Finding, SyncStatus},
 };
 use crate::{
     FIELD_MANAGER, HSMSecret, describe,
+    known::Key,
     names::{CONSENT, short_hash},
     own_secrets::is_the_operators,
 };

@@ -6,12 +6,10 @@ mod counts;
 mod desired;
 mod fields;
 mod generation;
-mod known;
 mod merge;
 mod needs;
 mod options;
 mod plan;
-mod queue;
 mod spec;
 mod status;
 mod writes;
@@ -39,15 +37,16 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use self::needs::{Need, Needs};
 pub(crate) use self::spec::check_spec;
 pub use self::{counts::SyncCounts, options::SyncOptions};
-use self::{
-    known::{Key, Known},
-    needs::{Need, Needs},
-    queue::{Lane, Queue},
-};
 use crate::{
-    Error, HSMSecret, cache::cache, names::MANAGED_BY, policies::Policies,
+    Error, HSMSecret,
+    cache::cache,
+    known::{Key, Known},
+    names::MANAGED_BY,
+    policies::Policies,
+    queue::{Lane, Queue},
     secret_watches::SecretWatches,
 };
 
@@ -174,7 +173,7 @@ impl Context {
         tokio::task::spawn_blocking(work).await.unwrap_or(Err("making the value has failed".into()))
     }
 
-    fn note(&self, cause: Cause, queue: &mut Queue<Key>) {
+    fn note(&self, cause: Cause, queue: &mut Queue<Key, Instant>) {
         use watcher::Event::{Apply, Delete, InitDone};
         let affected = match cause {
             Cause::Resource(event) => match *event {
@@ -210,7 +209,7 @@ impl Context {
         affected.into_iter().for_each(|key| queue.push(key, Lane::Urgent));
     }
 
-    fn look_at_all(&self, queue: &mut Queue<Key>, namespace: Option<&str>) {
+    fn look_at_all(&self, queue: &mut Queue<Key, Instant>, namespace: Option<&str>) {
         let resources = self.resources.cache.state_filter(|it| {
             namespace.is_none() || it.metadata.namespace.as_deref() == namespace
         });

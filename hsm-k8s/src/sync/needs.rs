@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::known::Key;
+use crate::known::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Need {

@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use hsm_core::SecretPath;
 use kube::ResourceExt;
 
-use super::{desired, known::Key, needs::Need};
+use super::{desired, needs::Need};
 use crate::{
     Generate, HSMSecret, KeyChoice, Target,
+    known::Key,
     names::{MANAGED_BY, SERVICE_ACCOUNT_TOKEN, is_object_name, is_secret_key},
     recipes::template,
     resources::duration,

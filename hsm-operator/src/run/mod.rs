@@ -123,7 +123,12 @@ async fn serve(
         }
     };
     let plain = |allowed, otherwise| if allowed { PlainHttp::Allowed } else { otherwise };
-    let servers = futures::future::join4(
+    let servers = futures::future::join5(
+        open(
+            listen_if(args.registry_listen, "--registry-listen").await?,
+            crate::registry::routes(&store),
+            plain(args.plain_registry_tokens, PlainHttp::FromLoopback),
+        ),
         open(
             listen_if(args.enrol_listen, "--enrol-listen").await?,
             crate::enrolment::routes(cluster, &store, namespace, &metrics),

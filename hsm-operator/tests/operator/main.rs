@@ -10,6 +10,7 @@ mod kubernetes;
 mod mirror;
 mod plugin;
 mod programs;
+mod pull;
 mod scene;
 
 use std::{path::Path, process::Command};

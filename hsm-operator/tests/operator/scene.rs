@@ -1,7 +1,7 @@
 //! Tokens, an operator and a real kube-apiserver.
 
 use anyhow::{Result, ensure};
-use hsm_testkit::{ControlPlane, Dev, Process, eventually};
+use hsm_testkit::{ControlPlane, Dev, Process, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -16,6 +16,8 @@ pub(crate) struct Scene {
     pub(crate) dev: Dev,
     pub(crate) cluster: ControlPlane,
     pub(crate) directory: TempDir,
+    /// Where `serve` is the token service of registries.
+    pub(crate) token_port: u16,
 }
 
 impl Scene {
@@ -25,7 +27,7 @@ impl Scene {
 
     pub(crate) fn start(cluster: ControlPlane, directory: TempDir) -> Result<Self> {
         let dev = start(&directory, &["--kubeconfig", &cluster.kubeconfig().to_string_lossy()])?;
-        Ok(Self { operator: None, dev, cluster, directory })
+        Ok(Self { operator: None, dev, cluster, directory, token_port: 0 })
     }
 
     /// `serve --all-namespaces` in the namespace `ops`, with the rights of `deploy/roles.yaml`.
@@ -47,12 +49,13 @@ impl Scene {
         config["users"][0]["user"] = json!({ "token": cluster.kubectl(&["create", "token", "-n", "ops", "operator"])?.trim() });
         let dev = start(&directory, &[])?;
         std::fs::write(directory.path().join("kubeconfig"), config.to_string())?;
-        Self { operator: None, dev, cluster, directory }.serve()
+        Self { operator: None, dev, cluster, directory, token_port: free_port()? }.serve()
     }
 
     fn serve(mut self) -> Result<Self> {
         let mut command = serve_command(&self.dev, self.directory.path());
         command.args(["--namespace=ops", "--all-namespaces", "--kubeconfig=kubeconfig"]);
+        command.arg(format!("--registry-listen=127.0.0.1:{}", self.token_port));
         let (process, api) = serve(&mut command, &self.dev, self.directory.path())?;
         (self.operator, self.dev.api) = (Some(process), api);
         Ok(self)

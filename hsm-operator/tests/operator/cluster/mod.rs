@@ -11,6 +11,7 @@ mod failover;
 mod image;
 mod install;
 mod load;
+mod pull;
 mod restart;
 mod site;
 mod sticks;

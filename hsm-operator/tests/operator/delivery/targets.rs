@@ -28,7 +28,7 @@ fn a_secret_is_kept_sealed_shared_and_removed_as_asked() -> Result<()> {
     // Blank devices say that nothing is stored.
     let blank = scratch()?;
     let dev = start(&blank, &["--kubeconfig", &cluster.kubeconfig().to_string_lossy()])?;
-    let scene = Scene { operator: None, dev, cluster, directory: blank };
+    let scene = Scene { token_port: 0, operator: None, dev, cluster, directory: blank };
     scene.await_status("fleeting", "OutOfSync", "keeps its last content")?;
     assert_eq!(scene.cluster.get("secret", "fleeting")?, kept);
     assert_eq!(start(&directory, &[])?.api.read("mended")?, json!({ "k": "right" }));

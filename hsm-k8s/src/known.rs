@@ -12,13 +12,13 @@ use kube::{
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
-    pub(super) namespace: String,
-    pub(super) name: String,
+pub(crate) struct Key {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
 }
 
-pub(super) struct Known<K: Resource<DynamicType = ()> + 'static> {
-    pub(super) cache: Store<K>,
+pub(crate) struct Known<K: Resource<DynamicType = ()> + 'static> {
+    pub(crate) cache: Store<K>,
     ahead: Mutex<Ahead<K>>,
 }
 
@@ -29,11 +29,11 @@ struct Ahead<K> {
 }
 
 impl Key {
-    pub(super) fn of(object: &impl Resource) -> Self {
+    pub(crate) fn of(object: &impl Resource) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
 
-    pub(super) fn to_ref<K: Resource<DynamicType = ()>>(&self) -> ObjectRef<K> {
+    pub(crate) fn to_ref<K: Resource<DynamicType = ()>>(&self) -> ObjectRef<K> {
         ObjectRef::new(&self.name).within(&self.namespace)
     }
 }
@@ -44,7 +44,7 @@ fn version(object: &impl Resource) -> u64 {
 }
 
 impl<K: Resource<DynamicType = ()> + Clone> Known<K> {
-    pub(super) fn new(cache: Store<K>) -> Self {
+    pub(crate) fn new(cache: Store<K>) -> Self {
         Self { cache, ahead: Mutex::new(Ahead { seen: 0, written: HashMap::new() }) }
     }
 
@@ -52,12 +52,12 @@ impl<K: Resource<DynamicType = ()> + Clone> Known<K> {
         self.ahead.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn get(&self, key: &Key) -> Option<Arc<K>> {
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<K>> {
         let written = self.ahead().written.get(key).cloned();
         written.or_else(|| self.cache.get(&key.to_ref()))
     }
 
-    pub(super) fn wrote(&self, object: Arc<K>) {
+    pub(crate) fn wrote(&self, object: Arc<K>) {
         let mut ahead = self.ahead();
         if version(&*object) > ahead.seen {
             ahead.written.insert(Key::of(&*object), object);
@@ -65,7 +65,7 @@ impl<K: Resource<DynamicType = ()> + Clone> Known<K> {
     }
 
     /// Takes in an event of the watch, and says whether it only repeats a write of ours.
-    pub(super) fn saw(&self, object: &K) -> bool {
+    pub(crate) fn saw(&self, object: &K) -> bool {
         let (mut ahead, seen) = (self.ahead(), version(object));
         ahead.seen = seen;
         let ours = ahead.written.get(&Key::of(object)).map(|it| version(&**it));
@@ -76,7 +76,7 @@ impl<K: Resource<DynamicType = ()> + Clone> Known<K> {
     }
 
     /// After a new list, which does not say what was deleted.
-    pub(super) fn forget_writes(&self) {
+    pub(crate) fn forget_writes(&self) {
         self.ahead().written.clear();
     }
 }

@@ -5,29 +5,27 @@ use std::{
     hash::Hash,
 };
 
-use tokio::time::Instant;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Lane {
+pub(crate) enum Lane {
     /// Something about this very resource has changed.
     Urgent,
     /// It is looked at with all others, or once more after a failure.
     Routine,
 }
 
-/// No resource is in it twice, or given out again before it is done.
-pub(super) struct Queue<K> {
+/// No resource is in it twice, or given out again before it is done. `T` is the time.
+pub(crate) struct Queue<K, T> {
     /// They may hold entries that `waiting` has overtaken.
     lanes: [VecDeque<K>; 2],
     waiting: HashMap<K, Lane>,
     /// With the lane to go back into, if it was asked for meanwhile.
     running: HashMap<K, Option<Lane>>,
-    timers: BTreeSet<(Instant, K)>,
-    due: HashMap<K, Instant>,
+    timers: BTreeSet<(T, K)>,
+    due: HashMap<K, T>,
 }
 
-impl<K: Clone + Ord + Hash> Queue<K> {
-    pub(super) fn new() -> Self {
+impl<K: Clone + Ord + Hash, T: Copy + Ord> Queue<K, T> {
+    pub(crate) fn new() -> Self {
         Self {
             lanes: Default::default(),
             waiting: HashMap::new(),
@@ -37,7 +35,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         }
     }
 
-    pub(super) fn push(&mut self, key: K, lane: Lane) {
+    pub(crate) fn push(&mut self, key: K, lane: Lane) {
         if let Some(again) = self.running.get_mut(&key) {
             *again = Some(again.map_or(lane, |it| it.min(lane)));
         } else if self.waiting.get(&key).is_none_or(|held| lane < *held) {
@@ -46,7 +44,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         }
     }
 
-    pub(super) fn pop(&mut self, now: Instant) -> Option<K> {
+    pub(crate) fn pop(&mut self, now: T) -> Option<K> {
         while self.next_timer().is_some_and(|due| due <= now) {
             let (_, key) = self.timers.pop_first()?;
             self.push(key, Lane::Routine);
@@ -61,7 +59,7 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         Some(key)
     }
 
-    pub(super) fn done(&mut self, key: K, look_again: Option<Instant>) {
+    pub(crate) fn done(&mut self, key: K, look_again: Option<T>) {
         if let Some(lane) = self.running.remove(&key).flatten() {
             self.push(key, lane);
         } else if let Some(due) = look_again {
@@ -70,14 +68,14 @@ impl<K: Clone + Ord + Hash> Queue<K> {
         }
     }
 
-    pub(super) fn next_timer(&self) -> Option<Instant> {
+    pub(crate) fn next_timer(&self) -> Option<T> {
         self.timers.first().map(|(due, _)| *due)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::time::{Duration, Instant};
 
     use super::*;
 
