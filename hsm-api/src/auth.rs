@@ -1,4 +1,4 @@
-//! Who is calling, and the audit log of what they did.
+//! Who is calling.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -7,9 +7,8 @@ use std::{
 
 use axum::{
     Extension,
-    extract::{ConnectInfo, Request, State},
+    extract::{ConnectInfo, State},
     http::{HeaderMap, StatusCode, header::AUTHORIZATION},
-    middleware::Next,
     response::{IntoResponse, Response},
 };
 use hsm_core::access::{Caller, PathPattern, Verb};
@@ -24,9 +23,6 @@ use crate::{
     routes::Shared,
     session::LIFE,
 };
-
-/// The target of the audit log's lines.
-pub const AUDIT: &str = "hsm_audit";
 
 /// Kubernetes' tokens have about a kilobyte.
 const LONGEST_CREDENTIAL: usize = 16 << 10;
@@ -49,7 +45,7 @@ impl BearerToken {
     }
 }
 
-fn address(peer: &Peer) -> Option<IpAddr> {
+pub(crate) fn address(peer: &Peer) -> Option<IpAddr> {
     peer.as_ref().map(|peer| peer.ip())
 }
 
@@ -57,38 +53,7 @@ fn unauthorized(code: &'static str, message: &str) -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, code, message)
 }
 
-fn audit(caller: Option<&Caller>, peer: &Peer, method: &str, route: &str, response: &Response) {
-    // Whoever is being throttled could otherwise fill the log.
-    if response.status() != StatusCode::TOO_MANY_REQUESTS {
-        let (caller, status) =
-            (caller.map_or("anonymous", Caller::name), response.status().as_u16());
-        let (peer, route) =
-            (address(peer).map(tracing::field::display), route.get(..2048).unwrap_or(route));
-        tracing::info!(target: AUDIT, caller, peer, method, route, status, "request");
-    }
-}
-
-pub(crate) async fn authenticate(
-    State(api): State<Shared>,
-    peer: Peer,
-    request: Request,
-    next: Next,
-) -> Response {
-    let caller = identify(&api, &peer, request.headers()).await;
-    run_audited(caller, peer, request, next).await
-}
-
-pub(crate) async fn authenticate_pod(
-    State(api): State<Shared>,
-    peer: Peer,
-    request: Request,
-    next: Next,
-) -> Response {
-    let caller = identify_pod(&api, &peer, request.headers()).await;
-    run_audited(caller, peer, request, next).await
-}
-
-async fn identify_pod(
+pub(crate) async fn identify_pod(
     api: &Shared,
     peer: &Peer,
     headers: &HeaderMap,
@@ -104,39 +69,6 @@ async fn identify_pod(
         return Ok(caller);
     }
     Err(unauthorized("INVALID_TOKEN", "this needs a living pod's token of the audience hsm.j5t.io"))
-}
-
-async fn run_audited(
-    caller: Result<Arc<Caller>, Failure>,
-    peer: Peer,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
-    let (caller, response) = match caller {
-        Ok(caller) => {
-            request.extensions_mut().insert(caller.clone());
-            // A client that hangs up does not stop its write, so it must not escape the log either.
-            let mut unfinished = Unfinished(Some((&caller, method.as_str(), uri.path())));
-            let response = next.run(request).await;
-            unfinished.0 = None;
-            drop(unfinished);
-            (Some(caller), response)
-        }
-        Err(failure) => (None, failure.into_response()),
-    };
-    audit(caller.as_deref(), &peer, method.as_str(), uri.path(), &response);
-    response
-}
-
-struct Unfinished<'a>(Option<(&'a Caller, &'a str, &'a str)>);
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        if let Some((caller, method, route)) = self.0 {
-            tracing::info!(target: AUDIT, caller = caller.name(), method, route, "request abandoned");
-        }
-    }
 }
 
 pub(crate) async fn identify(
@@ -178,7 +110,7 @@ pub(crate) async fn exchange(
         Ok((caller, response)) => (Some(caller), response),
         Err(failure) => (None, failure.into_response()),
     };
-    audit(caller.as_deref(), &peer, "POST", "/api/v1/auth/token", &response);
+    crate::audit::request(caller.as_deref(), &peer, "POST", "/api/v1/auth/token", &response);
     response
 }
 

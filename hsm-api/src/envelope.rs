@@ -4,7 +4,7 @@ use axum::{
     body::Bytes,
     http::{
         StatusCode,
-        header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, WWW_AUTHENTICATE},
+        header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, RETRY_AFTER, WWW_AUTHENTICATE},
     },
     response::{AppendHeaders, IntoResponse, Response},
 };
@@ -64,6 +64,11 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, code, &cause).detail("error", cause)
     }
 
+    pub(crate) fn overloaded(cause: &str) -> Self {
+        let message = format!("{cause}; nothing was done, so send it again in a moment");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message)
+    }
+
     pub(crate) fn detail(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.details.insert(name.into(), value.into());
         self
@@ -79,8 +84,9 @@ impl IntoResponse for Failure {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some((WWW_AUTHENTICATE, "Bearer"));
         let redirection = (self.code == "not_owner").then_some((crate::forward::NOT_OWNER, "1"));
+        let pause = (self.code == "overloaded").then_some((RETRY_AFTER, "1"));
         let response = respond(self.status, &json!({ "success": false, "error": error }));
-        (AppendHeaders(challenge), AppendHeaders(redirection), response).into_response()
+        (AppendHeaders(challenge), AppendHeaders(redirection.or(pause)), response).into_response()
     }
 }
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
-    extract::{Request, State},
+    extract::Request,
     http::{
         HeaderName, HeaderValue, Method, StatusCode,
         header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING},
@@ -28,7 +28,6 @@ use tokio_util::task::TaskTracker;
 use crate::{
     body::read_limited,
     envelope::{Answer, Failure},
-    routes::Shared,
 };
 
 /// On an answer: nothing was changed, and the owner should be asked.
@@ -127,8 +126,7 @@ impl Replicas {
 }
 
 /// A read is tried here first. A change goes to the owner, and waits while there is none.
-pub(crate) async fn route(State(api): State<Shared>, request: Request, next: Next) -> Answer {
-    let Some(replicas) = &api.replicas else { return Ok(next.run(request).await) };
+pub(crate) async fn route(replicas: &Replicas, request: Request, next: Next) -> Answer {
     let (mut parts, body) = request.into_parts();
     let body = Bytes::from_owner(read_limited(&parts.headers, body).await?);
     for name in [CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING] {

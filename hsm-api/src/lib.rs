@@ -9,6 +9,7 @@
 //! # }
 //! ```
 
+mod audit;
 mod auth;
 mod body;
 mod envelope;
@@ -24,15 +25,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hsm_core::{Pin, access::Gate};
 use hsm_store::Store;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 pub use crate::{
-    auth::AUDIT,
+    audit::AUDIT,
     forward::{Owner, Replicas},
     server::{PlainHttp, serve, serve_mixed},
 };
 use crate::{auth::BearerToken, session::Sessions, throttle::Throttle};
+
+/// Each may hold a body of 2 MiB, and a USB token makes about one a second.
+const CHANGES_AT_ONCE: usize = 64;
 
 /// The API of one store. Until it is given a token or a gate, it lets nobody in.
 #[must_use]
@@ -43,6 +47,7 @@ pub struct Api {
     /// Seals what volumes wait with, under a key of its own.
     tickets: Option<Sessions>,
     throttle: Throttle,
+    changes: Semaphore,
     pins: Option<Mutex<Arc<dyn PinRecord>>>,
     replicas: Option<Replicas>,
     stop: CancellationToken,
@@ -76,6 +81,7 @@ impl Api {
             gate: None,
             tickets: None,
             throttle: Throttle::new(),
+            changes: Semaphore::new(CHANGES_AT_ONCE),
             pins: None,
             replicas: None,
             stop: CancellationToken::new(),

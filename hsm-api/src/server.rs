@@ -2,7 +2,11 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{Extension, Router, extract::ConnectInfo, http::StatusCode};
+use axum::{
+    Extension, Router,
+    extract::ConnectInfo,
+    http::{StatusCode, header::CONNECTION},
+};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -27,6 +31,9 @@ const HEADER_BYTES: usize = 64 << 10;
 
 /// Below the usual limit of 1,024 open files, so that the agents can still be reached.
 const CONNECTIONS: usize = 768;
+
+/// Further ones that are taken only to be refused.
+const SPARE_CONNECTIONS: usize = 64;
 
 /// The first byte of a TLS connection, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -65,13 +72,17 @@ pub async fn serve_mixed(
     let refusal = Router::new().fallback(async || {
         Failure::new(StatusCode::BAD_REQUEST, "tls_required", "this port speaks TLS; use https://")
     });
+    let busy = Router::new().fallback(async || {
+        ([(CONNECTION, "close")], Failure::overloaded("too many connections are open"))
+    });
     let tls = tls.map(|config| TlsAcceptor::from(Arc::new(config)));
     let mut connections = JoinSet::new();
     loop {
         let accepted = tokio::select! {
+            biased;
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept(), if connections.len() < CONNECTIONS => accepted,
+            accepted = listener.accept(), if connections.len() < CONNECTIONS + SPARE_CONNECTIONS => accepted,
         };
         let Ok((socket, peer)) = accepted else {
             // Mostly there are no file descriptors left, and trying at once would spin.
@@ -80,6 +91,7 @@ pub async fn serve_mixed(
         };
         let may_be_plain = plain == PlainHttp::Allowed
             || plain == PlainHttp::FromLoopback && peer.ip().to_canonical().is_loopback();
+        let routes = if connections.len() < CONNECTIONS { &routes } else { &busy };
         let plain_routes = if may_be_plain { routes.clone() } else { refusal.clone() };
         let (routes, tls, stop) = (routes.clone(), tls.clone(), stop.clone());
         connections.spawn(async move {

@@ -33,7 +33,12 @@ pub async fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListen
 /// Sets up logging and runs `main`. SIGTERM or SIGINT asks it to stop, and a second ends it.
 pub fn run<E: Display>(log: &LogArgs, main: impl AsyncFnOnce(Stop) -> Result<(), E>) -> ExitCode {
     log.install();
-    let outcome = tokio::runtime::Runtime::new().map(|runtime| {
+    // Each idle worker is woken for nothing, which takes the core of an agent or a client.
+    let workers =
+        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let outcome = runtime.map(|runtime| {
         let outcome = runtime.block_on(supervise(main));
         runtime.shutdown_background();
         outcome

@@ -12,6 +12,9 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, describe};
 
+/// The memory that a page of a list took is not given back.
+const PAGE: u32 = 100;
+
 /// Selects one object. RBAC can allow such a watch by the name.
 pub(crate) fn named(name: &str) -> watcher::Config {
     watcher::Config::default().fields(&format!("metadata.name={name}"))
@@ -49,7 +52,11 @@ where
 {
     check_list(kind, &api, &which).await?;
     let (objects, writer) = reflector::store();
-    let events = watcher(api, which).default_backoff().reflect(writer);
+    // They are most of an object's memory. Only a Secret's are read, to tell which keys are ours.
+    let slim = |object: &mut K| {
+        drop(object.meta_mut().managed_fields.take_if(|_| K::kind(&()) != "Secret"))
+    };
+    let events = watcher(api, which.page_size(PAGE)).default_backoff().modify(slim).reflect(writer);
     let mut events = events
         .filter_map(move |event| {
             std::future::ready(

@@ -1,6 +1,6 @@
 //! The client of an agent.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use tonic::{
 
 use crate::{
     MESSAGE_BYTES,
+    polls::Poller,
     proto::{self, device_client::DeviceClient},
     root_cause, tls_channel,
     wire::{check, copied, decode_read, encode_record},
@@ -31,6 +32,7 @@ const SCRUB_DEADLINE: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug)]
 pub struct RemoteClient {
     device: DeviceClient<Channel>,
+    polls: Arc<Poller>,
 }
 
 /// Text that is not the address of an agent.
@@ -54,8 +56,12 @@ impl RemoteClient {
                 && uri.host().is_some_and(|host| !host.is_empty())
                 && uri.authority().is_some_and(|it| it == address && !address.contains('@'))
         });
+        let polls = Poller::new(address, name.clone(), tls.clone()).into();
         let channel = tls_channel(uri.ok_or_else(|| InvalidAddress(address.into()))?, name, tls);
-        Ok(Self { device: DeviceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES) })
+        Ok(Self {
+            device: DeviceClient::new(channel).max_decoding_message_size(MESSAGE_BYTES),
+            polls,
+        })
     }
 }
 
@@ -68,8 +74,11 @@ async fn within<T>(
         Ok(Err(status)) => status,
         Err(_) => return Err(DeviceError::Timeout),
     };
-    let cause = root_cause(&status);
-    Err(DeviceError::Unavailable(format!("its agent can't be reached: {cause}")))
+    Err(out_of_reach(root_cause(&status)))
+}
+
+fn out_of_reach(cause: impl std::fmt::Display) -> DeviceError {
+    DeviceError::Unavailable(format!("its agent can't be reached: {cause}"))
 }
 
 #[async_trait]
@@ -82,7 +91,14 @@ impl HsmClient for RemoteClient {
 
     async fn inventory(&self, since: Option<Cursor>) -> Result<Inventory, DeviceError> {
         let request = proto::InventoryRequest { since: since.map(Into::into) };
-        let mut reply = within(QUERY_DEADLINE, self.device.clone().inventory(request)).await?;
+        let polled = tokio::time::timeout(QUERY_DEADLINE, self.polls.poll(&request)).await;
+        let mut reply = match polled.map_err(|_| DeviceError::Timeout)?.map_err(out_of_reach)? {
+            Some(reply) => reply,
+            // Boxed, since each poll would otherwise carry the room for this.
+            None => {
+                Box::pin(within(QUERY_DEADLINE, self.device.clone().inventory(request))).await?
+            }
+        };
         check(reply.failure.take())?;
         Ok(reply.try_into()?)
     }

@@ -6,6 +6,7 @@
 
 mod channel;
 mod client;
+mod polls;
 mod roaming;
 mod server;
 mod wire;

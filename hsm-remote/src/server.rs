@@ -5,12 +5,15 @@ use std::{io, sync::Arc, time::Duration};
 use futures::{Stream, StreamExt, future::ready, stream};
 use hsm_core::{DeviceError, HsmClient};
 use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::{Request, Response, Status, transport::Server};
 
 use crate::{
-    HTTP2, MESSAGE_BYTES,
+    HTTP2, MESSAGE_BYTES, polls,
     proto::{
         self,
         device_server::{Device, DeviceServer},
@@ -36,22 +39,39 @@ pub async fn serve(
     tls: ServerConfig,
     stop: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
-    let service = DeviceServer::new(Service(device)).max_decoding_message_size(MESSAGE_BYTES);
+    let service =
+        DeviceServer::new(Service(device.clone())).max_decoding_message_size(MESSAGE_BYTES);
+    let mut pollers = JoinSet::new();
+    let calls = accept(listener, tls, &[polls::PROTOCOL, HTTP2]).filter_map(move |stream| {
+        while pollers.try_join_next().is_some() {}
+        if stream.get_ref().1.alpn_protocol() != Some(polls::PROTOCOL) {
+            return ready(Some(io::Result::Ok(stream)));
+        }
+        pollers.spawn(polls::answer(device.clone(), stream));
+        ready(None)
+    });
     Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE))
-        .serve_with_incoming_shutdown(service, tls_connections(listener, tls), stop)
+        .serve_with_incoming_shutdown(service, calls, stop)
         .await
         .map_err(ServeError)
 }
 
 /// The connections that `tls` accepts, for a gRPC server.
-///
-/// Handshakes run side by side, so that a peer that says nothing holds up no other.
 pub fn tls_connections(
     listener: TcpListener,
-    mut tls: ServerConfig,
+    tls: ServerConfig,
 ) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
-    tls.alpn_protocols = vec![HTTP2.into()];
+    accept(listener, tls, &[HTTP2]).map(Ok)
+}
+
+/// Handshakes run side by side, so that a peer that says nothing holds up no other.
+fn accept(
+    listener: TcpListener,
+    mut tls: ServerConfig,
+    protocols: &[&[u8]],
+) -> impl Stream<Item = TlsStream<TcpStream>> + use<> {
+    tls.alpn_protocols = protocols.iter().map(|it| it.to_vec()).collect();
     let tls = TlsAcceptor::from(Arc::new(tls));
     let sockets = stream::unfold(listener, async |listener| {
         loop {
@@ -74,10 +94,20 @@ pub fn tls_connections(
                 .ok()
         }
     });
-    handshakes.buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(|stream| ready(stream.map(Ok)))
+    handshakes.buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(ready)
 }
 
-struct Service(Arc<dyn HsmClient>);
+pub(crate) async fn inventory(
+    device: &dyn HsmClient,
+    request: proto::InventoryRequest,
+) -> Result<proto::InventoryReply, Malformed> {
+    Ok(match device.inventory(request.since.map(TryInto::try_into).transpose()?).await {
+        Ok(inventory) => inventory.into(),
+        Err(error) => proto::InventoryReply { failure: Some(error.into()), ..Default::default() },
+    })
+}
+
+pub(crate) struct Service(pub(crate) Arc<dyn HsmClient>);
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -104,13 +134,7 @@ impl Device for Service {
         &self,
         request: Request<proto::InventoryRequest>,
     ) -> Answer<proto::InventoryReply> {
-        let since = request.into_inner().since.map(TryInto::try_into).transpose()?;
-        Ok(Response::new(match self.0.inventory(since).await {
-            Ok(inventory) => inventory.into(),
-            Err(error) => {
-                proto::InventoryReply { failure: Some(error.into()), ..Default::default() }
-            }
-        }))
+        Ok(Response::new(inventory(&*self.0, request.into_inner()).await?))
     }
 
     async fn read(&self, request: Request<proto::ReadRequest>) -> Answer<proto::ReadReply> {

@@ -87,6 +87,12 @@ async fn an_agent_and_the_operator_accept_only_each_other() -> TestResult {
         Identity::from_pem(stranger.certificate(), stranger.expose_key(), operator.authority());
     assert!(refused(client(&stranger, &address).info().await));
     assert!(refused(client(&an_agent, &address).info().await));
+    for intruder in [&stranger, &an_agent] {
+        assert!(matches!(
+            client(intruder, &address).inventory(None).await,
+            Err(DeviceError::Unavailable(_))
+        ));
+    }
     for impostor in [theirs.issue(Role::Agent)?, ours.issue(Role::Operator)?] {
         let impostor =
             Identity::from_pem(impostor.certificate(), impostor.expose_key(), operator.authority());

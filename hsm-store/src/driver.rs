@@ -136,6 +136,7 @@ impl Driver {
                 },
             }
             // What has piled up is taken in first, so that one poll confirms many reads.
+            tokio::task::yield_now().await;
             while let Some(Ok(answer)) = self.calls.try_join_next() {
                 self.hear(answer);
             }

@@ -62,12 +62,12 @@ impl Cluster {
 
     /// Runs kubectl with this on its standard input.
     pub fn kubectl_with_input(&self, arguments: &[&str], input: &str) -> Result<String> {
-        self.run(tools::kubernetes_program("kubectl")?, arguments, input)
+        self.run(tools::conda_program("kubectl")?, arguments, input)
     }
 
     /// Runs helm with this on its standard input, which `--values=-` reads.
     pub fn helm(&self, arguments: &[&str], input: &str) -> Result<String> {
-        self.run(tools::kubernetes_program("helm")?, arguments, input)
+        self.run(tools::conda_program("helm")?, arguments, input)
     }
 
     /// Creates or updates an object.
@@ -110,7 +110,7 @@ impl Cluster {
     pub fn forward(&self, pod: &str, target: u16) -> Result<Forward> {
         let ((namespace, pod), port) = (split(pod), free_port()?);
         let mut command = self.command("setpriv");
-        command.arg("--pdeathsig=KILL").arg(tools::kubernetes_program("kubectl")?);
+        command.arg("--pdeathsig=KILL").arg(tools::conda_program("kubectl")?);
         command.args(["port-forward", "--address=127.0.0.1", "-n", namespace, pod]);
         let log = self.home.join(format!("forward-{port}.log"));
         let mut process = Process::spawn(command.arg(format!("{port}:{target}")), &log)?;

@@ -108,7 +108,7 @@ impl ControlPlane {
     }
 
     fn launch(&mut self, program: &str, flags: &[&str]) -> Result<()> {
-        let mut command = Command::new(tools::kubernetes_program(program)?);
+        let mut command = Command::new(tools::conda_program(program)?);
         let log = self.directory.path().join(format!("{program}.log"));
         self.processes
             .push(Process::spawn(command.args(flags).current_dir(&self.directory), &log)?);

@@ -33,6 +33,13 @@ pub const SOFTHSM: Package =
 /// OpenSC's `pkcs11-tool`.
 pub const PKCS11_TOOL: Package = Package { file: "pkcs11-tool", apt: "opensc", dnf: "opensc" };
 
+/// OpenSC's module that logs each call to another.
+pub const PKCS11_SPY: Package =
+    Package { file: "pkcs11-spy.so", apt: "opensc-pkcs11", dnf: "opensc" };
+
+/// A maker of HTTP load.
+pub const WRK: Package = Package { file: "wrk", apt: "wrk", dnf: "wrk" };
+
 /// The module of openCryptoki, whose package also brings its daemon.
 pub const OPENCRYPTOKI: Package =
     Package { file: "pkcs11/libopencryptoki.so", apt: "opencryptoki", dnf: "opencryptoki-swtok" };
@@ -237,8 +244,8 @@ pub fn check_node_host() -> Result<()> {
     Ok(())
 }
 
-/// etcd, kubectl, helm or a part of Kubernetes: from PATH, or else from where it was installed.
-pub fn kubernetes_program(name: &str) -> Result<PathBuf> {
+/// etcd, helm, Vault or a part of Kubernetes: from PATH, or else from where it was installed.
+pub fn conda_program(name: &str) -> Result<PathBuf> {
     let installed =
         || Some(conda_prefix().ok()?.join("bin").join(name)).filter(|file| file.is_file());
     on_path(name)
@@ -247,9 +254,9 @@ pub fn kubernetes_program(name: &str) -> Result<PathBuf> {
 }
 
 /// Installs these programs from conda-forge into the user's cache, unless all are found.
-pub fn install_kubernetes(programs: &[&str]) -> Result<()> {
+pub fn install_from_conda(programs: &[&str]) -> Result<()> {
     let missing: Vec<_> =
-        programs.iter().copied().filter(|name| kubernetes_program(name).is_err()).collect();
+        programs.iter().copied().filter(|name| conda_program(name).is_err()).collect();
     if missing.is_empty() {
         return Ok(());
     }

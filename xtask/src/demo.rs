@@ -16,7 +16,7 @@ const PATH: &str = "database";
 
 pub(crate) fn run(once: bool) -> Result<()> {
     tools::install(&[tools::SOFTHSM])?;
-    tools::install_kubernetes(&["etcd", "kube-apiserver", "kubectl"])?;
+    tools::install_from_conda(&["etcd", "kube-apiserver", "kubectl"])?;
     let programs = build(&["build", "--package", "hsm-agent", "--package", "hsm-operator"])?;
     let operator =
         programs.iter().find(|it| it.name == "hsm-operator").context("no operator was built")?;
@@ -63,7 +63,7 @@ fn store_and_show(dev: &Dev, cluster: &ControlPlane, password: &str) -> Result<(
 
 fn suggest(dev: &Dev, cluster: &ControlPlane, directory: &Path) -> Result<()> {
     let (url, kubeconfig, kubectl) =
-        (&dev.manifest.url, cluster.kubeconfig(), tools::kubernetes_program("kubectl")?);
+        (&dev.manifest.url, cluster.kubeconfig(), tools::conda_program("kubectl")?);
     let (token, pid) = (directory.join("api-token"), dev.manifest.devices[1].pid);
     println!(
         r#"

@@ -10,7 +10,7 @@ use std::{
     process::{Command, ExitCode, Stdio},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::Value;
 
@@ -26,6 +26,12 @@ enum Task {
     },
     /// Run every test, or one suite
     Test(test::Args),
+    /// Measure release builds beside Vault and the floors; `bench --help` lists the parts
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 /// A program that cargo has built.
@@ -47,11 +53,19 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { once } => demo::run(once).map(|()| ExitCode::SUCCESS),
         Task::Test(args) => test::run(&args),
+        Task::Bench { arguments } => bench(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn bench(arguments: &[String]) -> Result<ExitCode> {
+    let programs = build(&["build", "--release", "-phsm-agent", "-phsm-operator", "-phsm-bench"])?;
+    let bench = programs.iter().find(|it| it.name == "hsm-bench").context("it was not built")?;
+    let status = Command::new(&bench.executable).args(arguments).status()?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn cargo() -> Command {

@@ -86,11 +86,11 @@ impl Suite {
                 tools::SWTPM,
             ]),
             Self::Kubernetes | Self::Access | Self::Plugin => {
-                tools::install_kubernetes(&control_plane)
+                tools::install_from_conda(&control_plane)
             }
             Self::Cluster => {
                 tools::install(&[tools::PROMTOOL])?;
-                tools::install_kubernetes(&[&control_plane[..], &["helm"]].concat())
+                tools::install_from_conda(&[&control_plane[..], &["helm"]].concat())
             }
             Self::Enrolment => {
                 tools::install(&[
@@ -99,15 +99,15 @@ impl Suite {
                     tools::SWTPM_SETUP,
                     tools::TPM2_TOOLS,
                 ])?;
-                tools::install_kubernetes(&control_plane)
+                tools::install_from_conda(&control_plane)
             }
             Self::Pull => {
                 tools::install(&[tools::REGISTRY, tools::SKOPEO])?;
-                tools::install_kubernetes(&control_plane)
+                tools::install_from_conda(&control_plane)
             }
             Self::Delivery => {
                 tools::install(&[tools::SSH_KEYGEN, tools::HTPASSWD])?;
-                tools::install_kubernetes(&control_plane)
+                tools::install_from_conda(&control_plane)
             }
             Self::Api | Self::Programs | Self::Docs => Ok(()),
         }

@@ -68,7 +68,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
             );
         }
         tools::install(&tools::NODE)?;
-        tools::install_kubernetes(&tools::NODE_PROGRAMS)?;
+        tools::install_from_conda(&tools::NODE_PROGRAMS)?;
     }
     suites.iter().try_for_each(|suite| suite.install())?;
 

@@ -1,5 +1,6 @@
 //! The router, made from the table of routes.
 
+mod guard;
 mod migration;
 mod openapi;
 mod pin;
@@ -15,24 +16,21 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{
     Extension, Router,
-    extract::{FromRequestParts, Request, State},
-    http::{Method, StatusCode, Uri, header::LOCATION},
-    middleware::{Next, from_fn, from_fn_with_state},
-    response::{IntoResponse, Response},
+    handler::Handler,
+    http::{StatusCode, Uri, header::LOCATION},
+    middleware::{from_fn, from_fn_with_state},
+    response::IntoResponse,
     routing::{any, get},
 };
-use hsm_core::{
-    SecretPath,
-    access::{Caller, Verb},
-};
+use hsm_core::access::Caller;
 
-use self::table::Need;
+use self::{
+    guard::{forbidden, require},
+    table::Need,
+};
 use crate::{
     Api,
-    auth::authenticate,
     envelope::{Answer, Failure},
-    extract::Named,
-    forward,
 };
 
 pub(crate) type Shared = Arc<Api>;
@@ -44,6 +42,7 @@ const BELOW_A_SECRET: &str = "/hsm/secrets/{path}/";
 
 pub(crate) fn router(api: Shared) -> Router {
     let (mut guarded, mut open, mut taken) = (Router::new(), Router::new(), BTreeSet::new());
+    let needing = |need| from_fn_with_state((api.clone(), need), guard::guard);
     for route in table::routes() {
         // A key may have any name, so what follows a path is told apart by the method.
         let below = route.path.starts_with(BELOW_A_SECRET);
@@ -54,67 +53,22 @@ pub(crate) fn router(api: Shared) -> Router {
         }
         match route.need {
             Need::Nothing => open = open.route(&path, route.handler),
-            need => {
-                guarded = guarded.route(
-                    &path,
-                    route
-                        .handler
-                        .route_layer(from_fn_with_state(api.clone(), forward::route))
-                        .route_layer(from_fn_with_state(need, authorize)),
-                )
-            }
+            need => guarded = guarded.route(&path, route.handler.route_layer(needing(need))),
         }
     }
-    guarded
-        .route("/api/v1/hsm/secrets/{path}/{last}/{*more}", any(async || unescaped_slash()))
-        .method_not_allowed_fallback(async || {
-            no_such_route(
-                "this route takes no such method; in a secret's path, write each '/' as %2F",
-            )
-        })
-        .fallback(unknown)
-        .layer(from_fn_with_state(api.clone(), authenticate))
-        .merge(open)
+    let wrong_method = async || {
+        no_such_route("this route takes no such method; in a secret's path, write each '/' as %2F")
+    };
+    let too_deep = (async || unescaped_slash()).layer(needing(Need::Identity));
+    let open = open
         .merge(volumes::routes(&api))
-        .route("/", get(async || (StatusCode::FOUND, [(LOCATION, "/api/v1/openapi.json")])))
-        .layer(from_fn(answer_options))
+        .route("/", get(async || (StatusCode::FOUND, [(LOCATION, "/api/v1/openapi.json")])));
+    guarded
+        .route("/api/v1/hsm/secrets/{path}/{last}/{*more}", any(too_deep))
+        .method_not_allowed_fallback(wrong_method.layer(needing(Need::Identity)))
+        .fallback(unknown.layer(needing(Need::Identity)))
+        .merge(open.layer(from_fn(guard::answer_options)))
         .with_state(api)
-}
-
-/// With no CORS header in the answer, a browser lets no other origin call.
-async fn answer_options(request: Request, next: Next) -> Response {
-    if request.method() == Method::OPTIONS {
-        StatusCode::NO_CONTENT.into_response()
-    } else {
-        next.run(request).await
-    }
-}
-
-async fn authorize(State(need): State<Need>, caller: Who, request: Request, next: Next) -> Answer {
-    let (mut parts, body) = request.into_parts();
-    match need {
-        Need::Nothing | Need::Identity => {}
-        Need::AnyRight if caller.grants().next().is_some() => {}
-        Need::AnyRight => return Err(forbidden(&caller, "see the devices")),
-        Need::Somewhere(verb) if caller.may_ever(verb) => {}
-        Need::Somewhere(verb) => return Err(forbidden(&caller, &verb.to_string())),
-        Need::OnPath(verb) => {
-            require(&caller, verb, &Named::from_request_parts(&mut parts, &()).await?.0)?
-        }
-    }
-    Ok(next.run(Request::from_parts(parts, body)).await)
-}
-
-fn require(caller: &Caller, verb: Verb, path: &SecretPath) -> Result<(), Failure> {
-    caller.may(verb, path).then_some(()).ok_or_else(|| forbidden(caller, &format!("{verb} {path}")))
-}
-
-fn forbidden(caller: &Caller, what: &str) -> Failure {
-    let message = format!(
-        "{} may not {what}; bind it to a role, or name it in an HSMAccessPolicy",
-        caller.name()
-    );
-    Failure::new(StatusCode::FORBIDDEN, "forbidden", message)
 }
 
 async fn unknown(uri: Uri) -> Answer {

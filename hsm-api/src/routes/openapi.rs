@@ -98,7 +98,7 @@ fn operation(route: &Route) -> Value {
     }
     let need = match route.need {
         Need::Nothing => "no token".into(),
-        Need::Identity => "a token".into(),
+        Need::Identity | Need::AsAPod => "a token".into(),
         Need::AnyRight => "any right".into(),
         Need::Somewhere(verb) => format!("the right to {verb}"),
         Need::OnPath(verb) => {

@@ -1,8 +1,10 @@
 //! Reading and listing secrets.
 
+use std::collections::BTreeMap;
+
 use axum::{extract::State, http::StatusCode};
 use base64::{display::Base64Display, engine::general_purpose::STANDARD};
-use hsm_core::{Secret, SecretPath, SecretValue, Versioned, access::Verb};
+use hsm_core::{Metadata, Secret, SecretPath, SecretValue, Versioned, access::Verb};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -19,11 +21,27 @@ struct SecretData<'a> {
     path: &'a str,
     #[serde(serialize_with = "in_base64")]
     data: &'a Secret,
-    metadata: Value,
+    metadata: Described<'a>,
     checksum: String,
     device_count: usize,
     revision: String,
     stale: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Described<'a> {
+    labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    description: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    format: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    data_type: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    created_at: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    source: &'a str,
 }
 
 /// Encodes straight into the answer, leaving no copy of a value behind.
@@ -80,7 +98,7 @@ pub(super) async fn aspect(
     options: Options,
 ) -> Answer {
     let (code, describe): (_, fn(&Versioned) -> Value) = match aspect.as_str() {
-        "metadata" => ("metadata_not_found", metadata),
+        "metadata" => ("metadata_not_found", |current| json!(metadata(current))),
         "checksum" => ("checksum_not_found", |current| current.secret.checksum().into()),
         "history" => ("secret_not_found", history),
         _ => return Err(unescaped_slash()),
@@ -95,23 +113,12 @@ fn written_at(versioned: &Versioned) -> String {
     format!("{:.0}", Timestamp::try_from(versioned.written_at()).unwrap_or_default())
 }
 
-fn metadata(current: &Versioned) -> Value {
+fn metadata(current: &Versioned) -> Described<'_> {
     let mut labels = current.labels();
     labels.insert(Versioned::TIMESTAMP_LABEL.into(), written_at(current));
-    let mut fields = json!({ "labels": labels });
-    let metadata = current.secret.metadata();
-    for (name, text) in [
-        ("description", &metadata.description),
-        ("format", &metadata.format),
-        ("dataType", &metadata.data_type),
-        ("createdAt", &metadata.created_at),
-        ("source", &metadata.source),
-    ] {
-        if !text.is_empty() {
-            fields[name] = text.as_str().into();
-        }
-    }
-    fields
+    let Metadata { description, format, data_type, created_at, source, .. } =
+        current.secret.metadata();
+    Described { labels, description, format, data_type, created_at, source }
 }
 
 fn history(current: &Versioned) -> Value {

@@ -20,6 +20,8 @@ pub(super) enum Need {
     /// The verb on some path. The handler leaves out the paths that it does not cover.
     Somewhere(Verb),
     OnPath(Verb),
+    /// A pod's own token, which may read the path.
+    AsAPod,
 }
 
 /// Fields are written as `name:type`, with `!` after one that is required.

@@ -13,18 +13,16 @@ use axum::{
     routing::{get, post},
 };
 use futures::StreamExt;
-use hsm_core::{Revision, Secret, SecretPath, access::Verb};
+use hsm_core::{Revision, Secret, SecretPath};
 use hsm_store::{Error, Event, Found, Staleness};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::{Need, Shared, authorize, reads};
+use super::{Need, Shared, guard::guard, reads};
 use crate::{
-    auth::authenticate_pod,
     body::{Body, malformed},
     envelope::{Answer, Failure, respond},
     extract::Named,
-    forward,
     session::Sessions,
 };
 
@@ -36,10 +34,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(25);
 type Held = BTreeMap<SecretPath, Vec<(String, Option<Revision>)>>;
 
 pub(super) fn routes(api: &Shared) -> Router<Shared> {
-    let read = get(read)
-        .route_layer(from_fn_with_state(api.clone(), forward::route))
-        .route_layer(from_fn_with_state(Need::OnPath(Verb::Read), authorize))
-        .route_layer(from_fn_with_state(api.clone(), authenticate_pod));
+    let read = get(read).route_layer(from_fn_with_state((api.clone(), Need::AsAPod), guard));
     Router::new()
         .route("/volumes/v1/secrets/{path}", read)
         .route("/volumes/v1/changes", post(changes))

@@ -227,14 +227,17 @@ impl Mirror {
         self.keep_promises();
         self.review_keys();
         self.advance_membership();
-        for (id, mut task) in std::mem::take(&mut self.tasks) {
-            match self.step(id, &mut task) {
+        let mut tasks = std::mem::take(&mut self.tasks);
+        tasks.retain(|&id, task| {
+            match self.step(id, task) {
                 Ok(reply) => self.finish(id, Ok(reply)),
                 Err(Halt::Fail(error)) => self.finish(id, Err(error)),
-                Err(Halt::Wait) => drop(self.tasks.insert(id, task)),
+                Err(Halt::Wait) => return true,
                 Err(Halt::Handed) => {}
             }
-        }
+            false
+        });
+        self.tasks = tasks;
         self.repair_keys();
         let epoch = self.ownership.epoch();
         for (at, link) in self.links.iter_mut().enumerate() {

@@ -31,6 +31,11 @@ impl Mirror {
         let Some(config) = self.config_for(arrival)? else {
             return Ok(Found::outside_a_set(None, false, 0));
         };
+        // Most looks at a read come too early, and need not count the votes to find that out.
+        let heard = self.links().filter(|(at, link)| Grade::Fresh(arrival).admits(*at, link));
+        if heard.count() < config.voters.read_quorum() {
+            self.hear_those_present(arrival)?;
+        }
         let key = &path.clone().into();
         let (copy, stale) = match self.resolve(arrival, &config, path) {
             // The owner can give a better answer than a stale one.

@@ -79,7 +79,7 @@ fn the_plain_manifests_are_current() -> Result<()> {
     let file = format!("{CHART}/../manifests.yaml");
     let script = format!("{CHART}/../manifests.sh");
     let home = scratch()?;
-    let helm = format!("HELM={}", tools::kubernetes_program("helm")?.display());
+    let helm = format!("HELM={}", tools::conda_program("helm")?.display());
     let offline = Cluster::new(home.path().join("no-cluster"), home.path());
     let current = offline.run("env", &[&helm, "sh", &script], "")?;
     assert!(!current.to_lowercase().contains("helm"));

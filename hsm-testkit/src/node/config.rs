@@ -19,7 +19,7 @@ pub(super) fn write(directory: &Path, kept: &[(&str, &Path)]) -> Result<()> {
     fs::write(file("inside.sh"), include_str!("inside.sh"))?;
     ["bin", "cni", "kept"].into_iter().try_for_each(|name| fs::create_dir(file(name)))?;
     for program in tools::NODE_PROGRAMS {
-        symlink(tools::kubernetes_program(program)?, file("bin").join(program))?;
+        symlink(tools::conda_program(program)?, file("bin").join(program))?;
     }
     for (name, folder) in kept {
         symlink(folder.canonicalize()?, file("kept").join(name))?;

@@ -46,3 +46,32 @@ fn no_other_web_origin_may_call() -> Result<()> {
     assert_eq!(browser.get("/")?.status, 302);
     Ok(())
 }
+
+#[test]
+fn changes_past_the_limit_are_refused_while_reads_go_on() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &[])?;
+    let data = serde_json::json!({ "k": "v" });
+    dev.api.put("db", data.clone())?;
+    let stall = || {
+        let mut writer = TcpStream::connect(dev.manifest.url.trim_start_matches("http://"))?;
+        let token = &dev.manifest.token;
+        write!(
+            writer,
+            "PUT /api/v1/hsm/secrets/db HTTP/1.1\r\nAuthorization: Bearer {token}\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+        )?;
+        let mut status = [0; 12];
+        writer.read_exact(&mut status)?;
+        assert_eq!(&status, b"HTTP/1.1 100");
+        Ok(writer)
+    };
+    let stalled = (0..64).map(|_| stall()).collect::<Result<Vec<_>>>()?;
+    let refused = dev.api.secret("DELETE", "db", "")?;
+    assert_eq!(
+        (refused.error(), refused.headers["retry-after"].to_str()?),
+        ((503, "overloaded"), "1")
+    );
+    assert_eq!(dev.api.read("db")?, data);
+    drop(stalled);
+    hsm_testkit::eventually("there is room again", || dev.api.put("db", data.clone()).map(drop))
+}

@@ -1,0 +1,109 @@
+//! What stands before a handler: who is calling, whether they may, and whether there is room.
+//!
+//! It is one layer, since each further one costs a read about a tenth of its time.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequestParts, Request, State},
+    http::{Method, StatusCode},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use hsm_core::{
+    SecretPath,
+    access::{Caller, Verb},
+};
+
+use super::{Shared, table::Need};
+use crate::{
+    audit::{self, Unfinished},
+    auth::{Peer, identify, identify_pod},
+    envelope::{Answer, Failure},
+    extract::Named,
+    forward,
+};
+
+pub(super) async fn guard(
+    State((api, need)): State<(Shared, Need)>,
+    peer: Peer,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    if method == Method::OPTIONS {
+        return no_other_origin();
+    }
+    let caller = match need {
+        Need::AsAPod => Box::pin(identify_pod(&api, &peer, request.headers())).await,
+        _ => identify(&api, &peer, request.headers()).await,
+    };
+    let (caller, answer) = match caller {
+        Ok(caller) => {
+            request.extensions_mut().insert(caller.clone());
+            let unfinished = Unfinished::new(&caller, method.as_str(), uri.path());
+            let answer = admit(&api, need, &caller, request, next).await;
+            unfinished.finish();
+            (Some(caller), answer)
+        }
+        Err(failure) => (None, Err(failure)),
+    };
+    let response = answer.into_response();
+    audit::request(caller.as_deref(), &peer, method.as_str(), uri.path(), &response);
+    response
+}
+
+/// For the routes that need no token.
+pub(super) async fn answer_options(request: Request, next: Next) -> Response {
+    if request.method() == Method::OPTIONS { no_other_origin() } else { next.run(request).await }
+}
+
+/// With no CORS header in the answer to `OPTIONS`, a browser lets no other origin call.
+fn no_other_origin() -> Response {
+    StatusCode::NO_CONTENT.into_response()
+}
+
+async fn admit(
+    api: &Shared,
+    need: Need,
+    caller: &Arc<Caller>,
+    request: Request,
+    next: Next,
+) -> Answer {
+    let (mut parts, body) = request.into_parts();
+    match need {
+        Need::Nothing | Need::Identity => {
+            return Ok(next.run(Request::from_parts(parts, body)).await);
+        }
+        Need::AnyRight if caller.grants().next().is_some() => {}
+        Need::AnyRight => return Err(forbidden(caller, "see the devices")),
+        Need::Somewhere(verb) if caller.may_ever(verb) => {}
+        Need::Somewhere(verb) => return Err(forbidden(caller, &verb.to_string())),
+        Need::OnPath(verb) => {
+            require(caller, verb, &Named::from_request_parts(&mut parts, &()).await?.0)?
+        }
+        Need::AsAPod => {
+            require(caller, Verb::Read, &Named::from_request_parts(&mut parts, &()).await?.0)?
+        }
+    }
+    let place = (parts.method != Method::GET).then(|| api.changes.try_acquire());
+    let _place =
+        place.transpose().map_err(|_| Failure::overloaded("too many changes are waiting"))?;
+    let request = Request::from_parts(parts, body);
+    match &api.replicas {
+        Some(replicas) => Box::pin(forward::route(replicas, request, next)).await,
+        None => Ok(next.run(request).await),
+    }
+}
+
+pub(super) fn require(caller: &Caller, verb: Verb, path: &SecretPath) -> Result<(), Failure> {
+    caller.may(verb, path).then_some(()).ok_or_else(|| forbidden(caller, &format!("{verb} {path}")))
+}
+
+pub(super) fn forbidden(caller: &Caller, what: &str) -> Failure {
+    let message = format!(
+        "{} may not {what}; bind it to a role, or name it in an HSMAccessPolicy",
+        caller.name()
+    );
+    Failure::new(StatusCode::FORBIDDEN, "forbidden", message)
+}
