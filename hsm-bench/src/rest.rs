@@ -28,7 +28,8 @@ pub(crate) fn measure(rounds: u8) -> Result<()> {
     let mut product = Product::start(Devices::SoftHsm, Some(&cluster), SECRETS)?;
     let token = product.log_in(&cluster)?;
     (0..SECRETS).try_for_each(|number| vault.put(&name(number), content(number)))?;
-    let (ours, theirs) = (Target::ours(&product, &token, SECRETS), Target::vault(&vault, SECRETS));
+    let (ours, theirs) =
+        (Target::ours(&product, &token, SECRETS), Target::vault(&vault, &vault.token, SECRETS));
     for (connections, target) in [(16, "8 or more"), (1, "2.5 or more")] {
         let pairs = (0..rounds)
             .map(|_| Ok((ours.read(connections, SECONDS)?, theirs.read(connections, SECONDS)?)));
@@ -48,8 +49,12 @@ pub(crate) fn measure(rounds: u8) -> Result<()> {
             ("Vault", &column(&them, |it| it.p99)),
             "below 1",
         );
+        let root =
+            Target::vault(&vault, &vault.root_token, SECRETS).read(connections, SECONDS)?.rate;
         let empty = Target::empty_route(&product).read(connections, SECONDS)?.rate;
-        println!("  a route that does nothing: {empty:.0} a second");
+        println!(
+            "  Vault with its root token: {root:.0} a second; a route that does nothing: {empty:.0}"
+        );
     }
     overwrites(&product.client(&token), &vault, rounds)?;
     drop(vault);

@@ -30,9 +30,10 @@ pub(crate) async fn measure(rounds: u8) -> Result<()> {
     sync_all(&cluster, &mut product, "first", COUNT).await?;
     one_change(&cluster, &product, rounds).await?;
     let (operator, agent) = (product.dev.process.id(), product.dev.manifest.devices[0].pid);
+    let program = memory(operator, "RssFile")?;
     let (operator, agent) = (memory(operator, "VmRSS")?, memory(agent, "VmRSS")?);
     println!(
-        "memory with 1,000 synced: operator {operator:.1} MiB, agent {agent:.1} MiB; target: 48 and 32"
+        "memory with 1,000 synced: operator {operator:.1} MiB ({program:.1} of it code), agent {agent:.1} MiB; target: 48 and 32"
     );
     idle(&cluster, &product).await?;
 

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 pub(crate) struct Vault {
     pub(crate) url: String,
     pub(crate) token: String,
+    pub(crate) root_token: String,
     api: Http,
     _process: Process,
     _directory: TempDir,
@@ -41,8 +42,8 @@ impl Vault {
         })?;
         let keys = send(&api, "/sys/init", json!({ "secret_shares": 1, "secret_threshold": 1 }))?;
         send(&api, "/sys/unseal", json!({ "key": keys["keys"][0] }))?;
-        let token = keys["root_token"].as_str().context("Vault gave no token")?.to_owned();
-        let api = api.with("Authorization", &format!("Bearer {token}"));
+        let root_token = keys["root_token"].as_str().context("Vault gave no token")?.to_owned();
+        let api = api.with("Authorization", &format!("Bearer {root_token}"));
         eventually("Vault takes a mount", || {
             send(&api, "/sys/mounts/secret", json!({ "type": "kv", "options": { "version": "2" } }))
         })?;
@@ -53,7 +54,7 @@ impl Vault {
         let token =
             login["auth"]["client_token"].as_str().context("Vault gave no token")?.to_owned();
         let api = api.bare().with("Authorization", &format!("Bearer {token}"));
-        let vault = Self { url, token, api, _process: process, _directory: directory };
+        let vault = Self { url, token, root_token, api, _process: process, _directory: directory };
         eventually("Vault takes a write", || vault.put("first", json!({ "k": "v" })))?;
         Ok(vault)
     }

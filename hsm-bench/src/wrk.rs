@@ -38,10 +38,10 @@ impl Target {
         Self { prefix: "/healthz?", expected: "ok".into(), ..Self::ours(product, "none", 1) }
     }
 
-    pub(crate) fn vault(vault: &Vault, secrets: usize) -> Self {
+    pub(crate) fn vault(vault: &Vault, token: &str, secrets: usize) -> Self {
         Self {
             url: vault.url.clone(),
-            token: vault.token.clone(),
+            token: token.into(),
             prefix: "/v1/secret/data/app-",
             secrets,
             expected: PASSWORD.into(),

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
     Api, Resource,
-    api::ListParams,
+    api::{ListParams, ObjectMeta},
     runtime::{WatchStreamExt, reflector, watcher},
 };
 use serde::de::DeserializeOwned;
@@ -50,13 +50,26 @@ pub(crate) async fn cache<K>(
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
-    check_list(kind, &api, &which).await?;
-    let (objects, writer) = reflector::store();
     // They are most of an object's memory. Only a Secret's are read, to tell which keys are ours.
-    let slim = |object: &mut K| {
+    let trim = |object: &mut K| {
         drop(object.meta_mut().managed_fields.take_if(|_| K::kind(&()) != "Secret"))
     };
-    let events = watcher(api, which.page_size(PAGE)).default_backoff().modify(slim).reflect(writer);
+    trimmed_cache(kind, api, which, trim).await
+}
+
+/// As [`cache`], but with only what `trim` leaves of each object.
+pub(crate) async fn trimmed_cache<K>(
+    kind: &'static str,
+    api: Api<K>,
+    which: watcher::Config,
+    trim: fn(&mut K),
+) -> Result<(reflector::Store<K>, BoxStream<'static, watcher::Event<K>>), Error>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+{
+    check_list(kind, &api, &which).await?;
+    let (objects, writer) = reflector::store();
+    let events = watcher(api, which.page_size(PAGE)).default_backoff().modify(trim).reflect(writer);
     let mut events = events
         .filter_map(move |event| {
             std::future::ready(
@@ -66,4 +79,10 @@ where
         .boxed();
     while !matches!(events.next().await, Some(watcher::Event::InitDone) | None) {}
     Ok((objects, events))
+}
+
+/// What tells an object from others, and whose it is.
+pub(crate) fn identity_only(metadata: ObjectMeta) -> ObjectMeta {
+    let ObjectMeta { name, namespace, uid, resource_version, owner_references, .. } = metadata;
+    ObjectMeta { name, namespace, uid, resource_version, owner_references, ..ObjectMeta::default() }
 }

@@ -34,7 +34,7 @@ use self::{
 };
 use crate::{
     Error, HSMSecret, SyncOptions,
-    cache::cache,
+    cache::{cache, trimmed_cache},
     events::Notice,
     looks::{edited, keep_looking, those},
     status::unless_overtaken,
@@ -71,7 +71,8 @@ impl Restarts {
     /// Loads the workloads that have opted in. Writes nothing.
     pub async fn start(client: Client, options: SyncOptions) -> Result<Self, Error> {
         let (sources, changes) =
-            cache("HSMSecrets", options.api(&client), Config::default()).await?;
+            trimmed_cache("HSMSecrets", options.api(&client), Config::default(), plan::trim)
+                .await?;
         let kinds = (
             Watched::load("Deployments", &client, &options, &sources).await?,
             Watched::load("StatefulSets", &client, &options, &sources).await?,

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::workload::Workload;
-use crate::{HSMSecret, names::short_hash};
+use crate::{HSMSecret, HSMSecretStatus, cache::identity_only, names::short_hash};
 
 /// On the workload, where a write replaces no pod.
 const VERSIONS: &str = "hsm.j5t.io/secret-versions";
@@ -21,6 +21,18 @@ pub(super) struct Plan {
     pub(super) versions: String,
     /// The Secrets to restart for, if any.
     pub(super) changed: Vec<String>,
+}
+
+/// Leaves only what is read here.
+pub(super) fn trim(source: &mut HSMSecret) {
+    let status = source.status.take().map(|mut whole| {
+        whole.conditions.retain(|it| it.observed_generation.is_some());
+        whole.conditions.shrink_to_fit();
+        let HSMSecretStatus { secret_ref, secret_checksum, conditions, .. } = whole;
+        HSMSecretStatus { secret_ref, secret_checksum, conditions, ..Default::default() }
+    });
+    let metadata = identity_only(std::mem::take(&mut source.metadata));
+    *source = HSMSecret { metadata, spec: Default::default(), status };
 }
 
 pub(super) fn delivered_secret(source: &HSMSecret) -> Option<&str> {

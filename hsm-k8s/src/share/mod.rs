@@ -22,7 +22,7 @@ use kube::{
 use self::plan::{Plan, Standing, Write, is_own};
 use crate::{
     Error, FIELD_MANAGER, HSMSecret, HSMSharedSecret, SyncOptions,
-    cache::cache,
+    cache::{cache, trimmed_cache},
     describe,
     events::Notice,
     looks::{RETRY, edited, keep_looking, those},
@@ -58,7 +58,8 @@ impl SecretSharing {
         let (namespaces, moves) =
             cache("Namespaces", Api::all(client.clone()), Config::default()).await?;
         let (copies, changes) =
-            cache::<HSMSecret>("HSMSecrets", options.api(&client), Config::default()).await?;
+            trimmed_cache("HSMSecrets", options.api(&client), Config::default(), plan::trim)
+                .await?;
         let [for_edits, for_moves, for_changes] = [(); 3].map(|()| resources.clone());
         let causes = select_all([
             edits.map(move |event| edited(&for_edits, &event)).boxed(),

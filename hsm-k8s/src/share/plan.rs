@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Resource, ResourceExt};
 
-use crate::{HSMSecret, HSMSharedSecret, HSMSharedSecretStatus, NamespaceFailure, status::Verdict};
+use crate::{
+    HSMSecret, HSMSharedSecret, HSMSharedSecretStatus, NamespaceFailure, cache::identity_only,
+    status::Verdict,
+};
 
 const NAMED_FAILURES: usize = 10;
 const MESSAGE_BYTES: usize = 512;
@@ -28,6 +31,15 @@ pub(super) struct Plan {
     pub(super) writes: Vec<Write>,
     /// Of each namespace that matches.
     pub(super) standings: BTreeMap<String, Standing>,
+}
+
+/// Of an HSMSecret that is no copy, it matters only that its name is taken.
+pub(super) fn trim(found: &mut HSMSecret) {
+    found.metadata.managed_fields = None;
+    if found.owner_references().is_empty() {
+        let metadata = identity_only(std::mem::take(&mut found.metadata));
+        *found = HSMSecret { metadata, spec: Default::default(), status: None };
+    }
 }
 
 pub(super) fn is_own(resource: &HSMSharedSecret, copy: &HSMSecret) -> bool {
