@@ -5,9 +5,9 @@ kind: ClusterRole
 metadata:
   name: hsm-secrets-enrolment
 rules:
-  - { apiGroups: [hsm.j5t.io], resources: [hsmmachines], verbs: [get, list, watch, create] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmachines], verbs: [get, list, watch, create, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmmachines/status], verbs: [patch] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmmeasurements], verbs: [get] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmeasurements], verbs: [get, create] }
   - { apiGroups: [""], resources: [nodes], verbs: [get, list] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-tpm-makers], verbs: [get] }
   - { apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch] }

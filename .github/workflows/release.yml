@@ -46,8 +46,7 @@ jobs:
           sudo apt-get install --yes musl-tools
           rustup toolchain install 1.95 --profile minimal --target "$TARGET"
           TARGET_CC=musl-gcc cargo +1.95 build --release --locked --target "$TARGET" -p kubectl-hsm
-          "target/$TARGET/release/kubectl-hsm" --help
-          tar -czf "kubectl-hsm-$PLATFORM.tar.gz" LICENSE -C "target/$TARGET/release" kubectl-hsm
+          deploy/plugin.sh archive "target/$TARGET/release/kubectl-hsm" "kubectl-hsm-$PLATFORM.tar.gz"
       - uses: actions/upload-artifact@v4
         with:
           name: kubectl-hsm-${{ matrix.platform }}
@@ -107,6 +106,7 @@ jobs:
           helm show crds deploy/chart >dist/crds.yaml
           deploy/manifests.sh >dist/manifests.yaml
           grep -qF "$IMAGE:$VERSION" dist/manifests.yaml
+          deploy/plugin.sh krew "$VERSION" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" dist >dist/krew.yaml
           (cd dist && sha256sum -- *) >SHA256SUMS
       - name: Publish
         env:

@@ -1,13 +1,4 @@
-//! The REST API of hsm-secrets, as an axum router over a [`Store`]. See `docs/api.md`.
-//!
-//! Its routes and shapes come from the Go project hsm-secrets-operator.
-//!
-//! ```no_run
-//! # async fn run(store: hsm_store::Store, token: &str) -> std::io::Result<()> {
-//! let routes = hsm_api::Api::new(store).bearer_token(token).into_router();
-//! axum::serve(tokio::net::TcpListener::bind("127.0.0.1:8090").await?, routes).await
-//! # }
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod audit;
 mod auth;
@@ -23,6 +14,8 @@ mod throttle;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+#[cfg(feature = "console")]
+use hsm_core::overview::Overview;
 use hsm_core::{Pin, access::Gate};
 use hsm_store::Store;
 use tokio::sync::{Mutex, Semaphore};
@@ -48,6 +41,8 @@ pub struct Api {
     tickets: Option<Sessions>,
     throttle: Throttle,
     changes: Semaphore,
+    #[cfg(feature = "console")]
+    overview: Option<Arc<dyn Overview>>,
     pins: Option<Mutex<Arc<dyn PinRecord>>>,
     replicas: Option<Replicas>,
     stop: CancellationToken,
@@ -82,6 +77,8 @@ impl Api {
             tickets: None,
             throttle: Throttle::new(),
             changes: Semaphore::new(CHANGES_AT_ONCE),
+            #[cfg(feature = "console")]
+            overview: None,
             pins: None,
             replicas: None,
             stop: CancellationToken::new(),
@@ -100,6 +97,12 @@ impl Api {
         Self { gate: Some((gate, Sessions::new(session_key))), tickets, ..self }
     }
 
+    /// Lets the console show which resources use a secret, and the machines that ask to enrol.
+    #[cfg(feature = "console")]
+    pub fn overview(self, overview: Arc<dyn Overview>) -> Self {
+        Self { overview: Some(overview), ..self }
+    }
+
     /// Allows changing the PIN, which is recorded here before any device is told.
     pub fn pin_record(self, record: Arc<dyn PinRecord>) -> Self {
         Self { pins: Some(Mutex::new(record)), ..self }
@@ -115,7 +118,7 @@ impl Api {
         Self { stop, ..self }
     }
 
-    /// The routes under `/api/v1`, and the answer to any other.
+    /// The routes under `/api/v1`, the console at `/web/`, and the answer to any other.
     pub fn into_router(self) -> axum::Router {
         routes::router(Arc::new(self))
     }

@@ -1,17 +1,4 @@
-//! Backups of hsm-secrets: one JSON document, encrypted in the standard age format.
-//!
-//! ```
-//! use hsm_backup::{Backup, Key};
-//! use hsm_core::{Secret, Versioned};
-//!
-//! # fn run() -> Result<(), Box<dyn std::error::Error>> {
-//! let mut backup = Backup::default();
-//! backup.secrets.insert("db".parse()?, Versioned::imported(Secret::new([("k", "v")])?, 1, 0));
-//! let file = backup.encrypt(&Key::passphrase("correct horse battery"))?;
-//! assert_eq!(Backup::decrypt(&file, &Key::passphrase("correct horse battery"))?, backup);
-//! # Ok(())
-//! # }
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod document;
 

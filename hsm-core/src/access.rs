@@ -48,6 +48,8 @@ pub enum Verb {
     Delete,
     /// Change the set and the PIN, and migrate. It is granted for all paths or for none.
     Administer,
+    /// See the machines that ask to enrol, and approve them. It is for all paths or for none.
+    Approve,
 }
 
 /// Paths, by whole segments: `*` stands for any one, and a final `**` for one or more.
@@ -56,7 +58,8 @@ pub struct PathPattern(String);
 
 impl Verb {
     /// Every verb.
-    pub const ALL: &[Self] = &[Self::Read, Self::List, Self::Write, Self::Delete, Self::Administer];
+    pub const ALL: &[Self] =
+        &[Self::Read, Self::List, Self::Write, Self::Delete, Self::Administer, Self::Approve];
 }
 
 impl fmt::Display for Verb {

@@ -1,19 +1,4 @@
-//! The vocabulary of hsm-secrets, and [`HsmClient`], the trait for one device.
-//!
-//! A [`Secret`] lives at a [`SecretPath`]. A device holds it as a [`Record`], and a [`Stamp`]
-//! orders the copies that different devices hold. To use many devices as one store, see the
-//! `hsm-store` crate. To write a backend, wrap a [`Ledger`] around your storage, as
-//! [`MemoryClient`] does, and run the suite in the `conformance` module against it.
-//!
-//! ```
-//! use hsm_core::{Secret, SecretPath};
-//!
-//! let path: SecretPath = "prod/db".parse()?;
-//! let secret = Secret::new([("password", "correct horse")])?;
-//! assert_eq!(secret.get("password").map(|value| value.expose()), Some(&b"correct horse"[..]));
-//! assert!(!format!("{path} {secret:?}").contains("horse"));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 pub mod access;
 #[cfg(any(test, feature = "conformance"))]
@@ -22,6 +7,7 @@ mod device;
 mod id;
 pub mod limits;
 mod name;
+pub mod overview;
 mod path;
 mod pin;
 mod record;

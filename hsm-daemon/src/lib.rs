@@ -1,6 +1,4 @@
-//! What the hsm-secrets binaries have in common: logs, probes, signals and small private files.
-//!
-//! It serves those binaries alone. Other programs have their own ways to do each of these.
+#![doc = include_str!("../README.md")]
 
 mod credential;
 mod files;

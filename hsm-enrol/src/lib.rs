@@ -1,8 +1,4 @@
-//! The endpoint at which a machine proves what it is, to join a cluster or to get a secret.
-//!
-//! An [`Endpoint`] has an [`Authorizer`] for each method of proof, and [`Grants`] that give an
-//! admitted machine what it asks for. [`TpmAuthorizer`] and [`CodeAuthorizer`] look machines up in a
-//! [`Registry`]. The `hsm-k8s` crate has a registry and grants that live in Kubernetes.
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "client")]
 pub mod client;

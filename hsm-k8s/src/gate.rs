@@ -36,13 +36,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) const SESSION_SECRET: &str = "hsm-api-session-key";
 const SESSION_FIELD: &str = "key";
 
-/// Each verb, as RBAC names it. The resources are virtual: only this gate gives them a meaning.
-const RBAC: [(Verb, &str, &str); 5] = [
+/// Each verb, as RBAC names it. All resources but the last are virtual, with a meaning only here.
+/// The last is what approving a machine with kubectl takes, so the console gives nobody more.
+const RBAC: [(Verb, &str, &str); 6] = [
     (Verb::Read, "get", "storedsecrets"),
     (Verb::List, "list", "storedsecrets"),
     (Verb::Write, "update", "storedsecrets"),
     (Verb::Delete, "delete", "storedsecrets"),
     (Verb::Administer, "update", "devicesets"),
+    (Verb::Approve, "patch", "hsmmachines"),
 ];
 
 /// What a token is offered for.

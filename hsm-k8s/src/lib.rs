@@ -1,17 +1,9 @@
-//! Kubernetes resources and controllers of hsm-secrets.
-//!
-//! [`SecretSync`] keeps a Secret in step with the store for each [`HSMSecret`]. It follows the
-//! store's watch, and never polls. The resource comes from the Go project hsm-secrets-operator,
-//! whose manifests it accepts unchanged. [`ClusterGate`] decides who may use the API.
-//!
-//! [`Installer`] runs the agents that each [`HSMDevice`] asks for, and keeps the certificates and
-//! the webhook of the [`HSMCluster`]. [`Election`] chooses the replica that does all this.
-//!
-//! A program that uses this crate must choose a Kubernetes version, by a feature of `k8s-openapi`.
+#![doc = include_str!("../README.md")]
 
 mod admission;
 mod cache;
 mod crds;
+#[cfg(feature = "enrolment")]
 mod enrolment;
 mod events;
 mod gate;
@@ -20,6 +12,7 @@ mod known;
 mod lease;
 mod looks;
 mod names;
+mod overview;
 mod own_secrets;
 mod policies;
 mod pull;
@@ -37,10 +30,12 @@ mod sync;
 
 pub use admission::{ADMISSION_PATH, review_admission};
 pub use crds::{crds, install_crds};
+#[cfg(feature = "enrolment")]
 pub use enrolment::{Machines, NodeApprover};
 pub use gate::{ClusterGate, session_key};
 pub use installer::{Agents, Identities, InstallOptions, Installer, NodeReports, SERVER_NAME};
 pub use lease::{Election, Holder};
+pub use overview::ClusterOverview;
 pub use pull::PullSecrets;
 pub use push::SecretPush;
 pub use resources::*;

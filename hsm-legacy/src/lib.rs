@@ -1,7 +1,4 @@
-//! Reads the token layout of the Go project hsm-secrets-operator. It does no I/O.
-//!
-//! That operator keeps one object for each key of a secret and one for its metadata, and its devices
-//! may disagree. [`resolve`] makes secrets of the objects of any number of devices.
+#![doc = include_str!("../README.md")]
 
 mod copy;
 

@@ -1,8 +1,4 @@
-//! The replication protocol of hsm-secrets, as a pure state machine.
-//!
-//! [`Mirror`] makes every decision, and has no I/O, clock, randomness or runtime. Requests,
-//! heartbeats and the answers of devices go in; [`Action`]s come out. The `hsm-store` crate runs it
-//! against real devices, and is what most programs want. [`decide`] is the rule at its centre.
+#![doc = include_str!("../README.md")]
 
 mod action;
 mod edit;

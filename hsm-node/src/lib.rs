@@ -1,8 +1,4 @@
-//! What speaks to a node and its kubelet. It holds no Kubernetes credentials.
-//!
-//! A [`Discovery`] finds the sticks of one node, offers each to the kubelet as an extended resource
-//! of its own, and reports them to the operator, which listens with [`watch_sticks`].
-//! A [`CsiPlugin`] gives the node's pods secrets as files.
+#![doc = include_str!("../README.md")]
 
 mod ccid;
 mod config;

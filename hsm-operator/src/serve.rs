@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use hsm_daemon::{PinFiles, Stop, create_private_dir, listen, serve_probes};
-use hsm_k8s::{ClusterGate, SyncOptions};
+use hsm_k8s::{ClusterGate, ClusterOverview, SyncOptions};
 use hsm_trust::{LiveIdentity, Role};
 
 use crate::{
@@ -78,7 +78,9 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             }
             sync = Some(controllers);
             let key = hsm_k8s::session_key(&client, namespace).await?;
-            api = api.gate(Arc::new(ClusterGate::new(client)), key.expose());
+            api = api
+                .overview(Arc::new(ClusterOverview::new(client.clone(), options)))
+                .gate(Arc::new(ClusterGate::new(client)), key.expose());
         }
         anyhow::Ok(Operator {
             store,

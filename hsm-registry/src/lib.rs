@@ -1,6 +1,4 @@
-//! Sources of credentials for container registries. It knows no Kubernetes.
-//!
-//! Each [`Source`] gives a user name and a password, and says when they end.
+#![doc = include_str!("../README.md")]
 
 mod clouds;
 mod issuer;

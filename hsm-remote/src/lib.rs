@@ -1,8 +1,4 @@
-//! The [`HsmClient`](hsm_core::HsmClient) trait of hsm-secrets over gRPC with mutual TLS.
-//!
-//! [`serve`] offers any backend on a socket, and [`RemoteClient`] is the backend at the other end.
-//! Who may connect is decided by the TLS settings that they are given; the `hsm-trust` crate makes
-//! settings under which an agent accepts the operator alone.
+#![doc = include_str!("../README.md")]
 
 mod channel;
 mod client;

@@ -1,8 +1,6 @@
-//! Real tokens, processes and Kubernetes clusters, for tests and the demo.
-//!
-//! Everything here stays on loopback or in a network namespace of its own, and ends with the value
-//! that started it.
+#![doc = include_str!("../README.md")]
 
+mod browser;
 mod cluster;
 mod control_plane;
 mod dev;
@@ -18,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+pub use browser::{Browser, keys};
 pub use cluster::{Cluster, Forward};
 pub use control_plane::ControlPlane;
 pub use dev::{Dev, DeviceEntry, Manifest};

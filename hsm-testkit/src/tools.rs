@@ -37,6 +37,13 @@ pub const PKCS11_TOOL: Package = Package { file: "pkcs11-tool", apt: "opensc", d
 pub const PKCS11_SPY: Package =
     Package { file: "pkcs11-spy.so", apt: "opensc-pkcs11", dnf: "opensc" };
 
+/// The browser that the console is tested in.
+pub const CHROMIUM: Package = Package { file: "chromium", apt: "chromium", dnf: "chromium" };
+
+/// What drives it.
+pub const CHROMEDRIVER: Package =
+    Package { file: "chromedriver", apt: "chromium-driver", dnf: "chromedriver" };
+
 /// A maker of HTTP load.
 pub const WRK: Package = Package { file: "wrk", apt: "wrk", dnf: "wrk" };
 
@@ -142,9 +149,11 @@ impl Package {
             "/usr/sbin",
             "/usr/libexec",
         ];
-        let found = on_path(self.file).or_else(|| {
-            places.iter().map(|it| Path::new(it).join(self.file)).find(|it| it.is_file())
-        });
+        // Fedora has Chromium under another name.
+        let found =
+            on_path(self.file).or_else(|| on_path(&format!("{}-browser", self.file))).or_else(
+                || places.iter().map(|it| Path::new(it).join(self.file)).find(|it| it.is_file()),
+            );
         found.with_context(|| {
             format!(
                 "{} is missing; install the package {}, as `cargo xtask test` does",

@@ -1,8 +1,4 @@
-//! Certificates and mutual TLS for hsm-secrets.
-//!
-//! An [`Authority`] issues an [`Identity`] for each [`Role`]. An agent accepts the operator's
-//! identity alone, so that one agent can't read another. A [`LiveIdentity`] follows renewals with
-//! no restart, and [`rotation`] decides when they are due.
+#![doc = include_str!("../README.md")]
 
 mod authority;
 mod certificate;

@@ -159,6 +159,12 @@ impl Api {
         })
     }
 
+    /// The way to the operator, and a token that it accepts now.
+    pub(crate) async fn access(&mut self) -> Result<(Target, Zeroizing<String>)> {
+        self.get("/auth/whoami").await?;
+        Ok((self.transport.target().clone(), self.token.clone().context("there is no token")?))
+    }
+
     pub(crate) async fn get(&mut self, route: &str) -> Result<Value> {
         self.call("GET", route, Guard::None, Value::Null).await
     }
@@ -195,7 +201,7 @@ impl Api {
         guard: Guard<'_>,
         body: &Value,
     ) -> Result<Value> {
-        let mut request = Request::builder().method(method).uri(route);
+        let mut request = Request::builder().method(method).uri(format!("/api/v1{route}"));
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {}", **token));
         }

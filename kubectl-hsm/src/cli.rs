@@ -19,7 +19,7 @@ pub(crate) struct Cli {
 const AFTER_HELP: &str = "It finds the operator in the cluster, unless HSM_API_URL names it. It logs in as a service \
 account, unless HSM_API_TOKEN holds a token of the API.";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Globals {
     /// The namespace in which the operator runs. Secrets have none
     #[arg(long, short, global = true)]
@@ -125,6 +125,15 @@ pub(crate) enum Command {
         to: Option<String>,
         #[command(flatten)]
         consent: Consent,
+    },
+    /// Open the console in a browser, signed in, and serve it until interrupted
+    Ui {
+        /// The port on 127.0.0.1 [default: a free one]
+        #[arg(long, default_value = "0", hide_default_value = true)]
+        port: u16,
+        /// Only print the link
+        #[arg(long)]
+        no_browser: bool,
     },
     /// List the devices
     Devices {

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{
-    Request, StatusCode, Uri,
+    Request, Response, StatusCode, Uri,
+    body::Incoming,
     client::conn::http1::{SendRequest, handshake},
     header::HOST,
 };
@@ -35,6 +36,7 @@ const REUSE: Duration = Duration::from_secs(5);
 
 type Sender = SendRequest<Full<Bytes>>;
 
+#[derive(Clone)]
 pub(crate) enum Target {
     Url(Uri),
     /// The stream stays inside this process, so no local port is taken.
@@ -132,11 +134,24 @@ impl Transport {
         Self { target, idle: None }
     }
 
-    /// Sends a request whose path is below `/api/v1`. It is never sent twice.
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// Sends a request, and gives its whole answer. It is never sent twice.
     pub(crate) async fn send(
         &mut self,
-        mut request: Request<Full<Bytes>>,
+        request: Request<Full<Bytes>>,
     ) -> Result<(StatusCode, Bytes)> {
+        let (head, body) = self.begin(request).await?.into_parts();
+        Ok((head.status, unless_lost(body.collect()).await?.to_bytes()))
+    }
+
+    /// The same, but the answer's body is still to come.
+    pub(crate) async fn begin(
+        &mut self,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<Incoming>> {
         let (authority, base) = match &self.target {
             Target::Url(url) => (
                 url.authority().map_or("", |it| it.as_str()),
@@ -144,7 +159,7 @@ impl Transport {
             ),
             Target::Pod(..) => ("localhost", ""),
         };
-        *request.uri_mut() = format!("{base}/api/v1{}", request.uri()).parse()?;
+        *request.uri_mut() = format!("{base}{}", request.uri()).parse()?;
         request.headers_mut().insert(HOST, authority.parse()?);
         let mut sender = match self
             .idle
@@ -157,15 +172,19 @@ impl Transport {
                 .ok()
                 .context("the operator can't be reached in 10 seconds")??,
         };
-        let exchange = async {
+        let answer = unless_lost(async {
             sender.ready().await?;
-            let (head, body) = sender.send_request(request).await?.into_parts();
-            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
-        };
-        let answer =
-            timeout(ANSWER_PATIENCE, exchange).await.map_err(anyhow::Error::from).flatten();
-        let answer = answer.context("the operator's answer was lost, so a change may or may not have been made; run this again")?;
+            sender.send_request(request).await
+        })
+        .await?;
         self.idle = Some((sender, Instant::now()));
         Ok(answer)
     }
+}
+
+async fn unless_lost<T>(exchange: impl Future<Output = hyper::Result<T>>) -> Result<T> {
+    let answer = async { anyhow::Ok(timeout(ANSWER_PATIENCE, exchange).await??) };
+    answer.await.context(
+        "the operator's answer was lost, so a change may or may not have been made; run this again",
+    )
 }

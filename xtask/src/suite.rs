@@ -26,7 +26,9 @@ pub(crate) enum Suite {
     Enrolment,
     /// Pull secrets, with a real registry and mocks of the clouds. One test needs root
     Pull,
-    /// The examples in the documentation
+    /// The console, in headless Chromium
+    Console,
+    /// The examples in the crates' documentation and in `examples/`
     Docs,
 }
 
@@ -47,12 +49,13 @@ impl Suite {
             ("hsm-operator", "cluster" | "chart", _) | ("hsm-node" | "hsm-testkit", ..) => {
                 Self::Cluster
             }
+            ("hsm-operator", "embedding", _) => Self::Docs,
+            ("hsm-operator", "console", _) => Self::Console,
             ("hsm-operator", "access", _) => Self::Access,
             ("hsm-operator", "api", _) | ("hsm-api", ..) => Self::Api,
             ("hsm-operator", "kubernetes", _) | ("hsm-k8s", ..) => Self::Kubernetes,
-            ("hsm-operator", "plugin", _) | ("kubectl-hsm" | "hsm-backup" | "hsm-legacy", ..) => {
-                Self::Plugin
-            }
+            ("hsm-operator", "plugin", _)
+            | ("kubectl-hsm" | "hsm-input" | "hsm-backup" | "hsm-legacy", ..) => Self::Plugin,
             ("hsm-agent", "startup" | "discover" | "pcscd", _) => Self::Programs,
             ("hsm-operator", "mirror", _)
             | (
@@ -101,6 +104,10 @@ impl Suite {
                 ])?;
                 tools::install_from_conda(&control_plane)
             }
+            Self::Console => {
+                tools::install(&[tools::CHROMIUM, tools::CHROMEDRIVER])?;
+                tools::install_from_conda(&control_plane)
+            }
             Self::Pull => {
                 tools::install(&[tools::REGISTRY, tools::SKOPEO])?;
                 tools::install_from_conda(&control_plane)
@@ -109,7 +116,11 @@ impl Suite {
                 tools::install(&[tools::SSH_KEYGEN, tools::HTPASSWD])?;
                 tools::install_from_conda(&control_plane)
             }
-            Self::Api | Self::Programs | Self::Docs => Ok(()),
+            Self::Docs => {
+                tools::install(&[tools::SWTPM, tools::SWTPM_SETUP])?;
+                tools::install_from_conda(&control_plane)
+            }
+            Self::Api | Self::Programs => Ok(()),
         }
     }
 }

@@ -23,9 +23,9 @@ rules:
   - { apiGroups: [hsm.j5t.io], resources: [hsmclusters], resourceNames: [{{ include "hsm.fullname" . | quote }}], verbs: [create, patch] }
   {{- end }}
   {{- if (.Values.enrolment).enabled }}
-  - { apiGroups: [hsm.j5t.io], resources: [hsmmachines], verbs: [get, create] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmachines], verbs: [get, create, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmmachines/status], verbs: [patch] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmmeasurements], verbs: [get] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmmeasurements], verbs: [get, create] }
   - { apiGroups: [""], resources: [nodes], verbs: [get, list] }
   - { apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch] }
   - { apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch, update] }

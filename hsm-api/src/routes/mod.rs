@@ -1,5 +1,7 @@
 //! The router, made from the table of routes.
 
+#[cfg(feature = "console")]
+mod console;
 mod guard;
 mod migration;
 mod openapi;
@@ -10,6 +12,8 @@ mod status;
 mod table;
 mod volumes;
 mod watch;
+#[cfg(feature = "console")]
+mod web;
 mod writes;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -20,7 +24,7 @@ use axum::{
     http::{StatusCode, Uri, header::LOCATION},
     middleware::{from_fn, from_fn_with_state},
     response::IntoResponse,
-    routing::{any, get},
+    routing::any,
 };
 use hsm_core::access::Caller;
 
@@ -60,9 +64,9 @@ pub(crate) fn router(api: Shared) -> Router {
         no_such_route("this route takes no such method; in a secret's path, write each '/' as %2F")
     };
     let too_deep = (async || unescaped_slash()).layer(needing(Need::Identity));
-    let open = open
-        .merge(volumes::routes(&api))
-        .route("/", get(async || (StatusCode::FOUND, [(LOCATION, "/api/v1/openapi.json")])));
+    let open = open.merge(volumes::routes(&api));
+    #[cfg(feature = "console")]
+    let open = open.merge(console::routes(&api)).merge(web::routes());
     guarded
         .route("/api/v1/hsm/secrets/{path}/{last}/{*more}", any(too_deep))
         .method_not_allowed_fallback(wrong_method.layer(needing(Need::Identity)))

@@ -30,7 +30,7 @@ struct SecretData<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Described<'a> {
+pub(super) struct Described<'a> {
     labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "str::is_empty")]
     description: &'a str,
@@ -42,6 +42,13 @@ struct Described<'a> {
     created_at: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
     source: &'a str,
+}
+
+impl<'a> Described<'a> {
+    pub(super) fn unlabelled(metadata: &'a Metadata) -> Self {
+        let Metadata { description, format, data_type, created_at, source, .. } = metadata;
+        Self { labels: BTreeMap::new(), description, format, data_type, created_at, source }
+    }
 }
 
 /// Encodes straight into the answer, leaving no copy of a value behind.
@@ -116,9 +123,7 @@ fn written_at(versioned: &Versioned) -> String {
 fn metadata(current: &Versioned) -> Described<'_> {
     let mut labels = current.labels();
     labels.insert(Versioned::TIMESTAMP_LABEL.into(), written_at(current));
-    let Metadata { description, format, data_type, created_at, source, .. } =
-        current.secret.metadata();
-    Described { labels, description, format, data_type, created_at, source }
+    Described { labels, ..Described::unlabelled(current.secret.metadata()) }
 }
 
 fn history(current: &Versioned) -> Value {

@@ -28,7 +28,7 @@ use kube::{
 };
 use tokio::{sync::watch, task::JoinSet};
 
-pub(crate) use self::order::{check_binding, check_registry};
+pub(crate) use self::order::{check_binding, check_registry, path_of};
 use crate::{
     Error, HSMPullBinding, HSMRegistry, SyncOptions,
     cache::cache,

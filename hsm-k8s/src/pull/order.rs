@@ -51,7 +51,7 @@ fn repository(name: &str) -> Result<SecretPath, String> {
 }
 
 /// The path whose changes matter to a binding.
-pub(super) fn path_of(binding: &HSMPullBinding) -> Option<&str> {
+pub(crate) fn path_of(binding: &HSMPullBinding) -> Option<&str> {
     let signer = binding.spec.self_hosted.as_ref().map(|_| SIGNER_PATH);
     binding.spec.stored.as_ref().map(|it| it.path.as_str()).or(signer)
 }

@@ -19,7 +19,7 @@ pub(super) const REVISION: &str = "hsm.j5t.io/revision";
 /// Names the resource of a Secret that is to outlive it, and so has no owner reference.
 pub(super) const OWNER: &str = "hsm.j5t.io/owner";
 
-pub(super) fn secret_name(resource: &HSMSecret) -> String {
+pub(crate) fn secret_name(resource: &HSMSecret) -> String {
     Some(resource.spec.secret_name.clone())
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| resource.name_any())

@@ -38,8 +38,11 @@ use tokio::{
 };
 
 use self::needs::{Need, Needs};
-pub(crate) use self::spec::check_spec;
 pub use self::{counts::SyncCounts, options::SyncOptions};
+pub(crate) use self::{
+    desired::secret_name,
+    spec::{check_spec, reads},
+};
 use crate::{
     Error, HSMSecret,
     cache::cache,

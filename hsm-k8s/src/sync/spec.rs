@@ -143,6 +143,10 @@ pub(super) fn target(resource: &HSMSecret) -> Key {
     }
 }
 
+pub(crate) fn reads(resource: &HSMSecret, path: &SecretPath) -> bool {
+    inputs(resource).unwrap_or_default().iter().any(|input| input.path == *path)
+}
+
 pub(super) fn needs(resource: &HSMSecret) -> Vec<Need> {
     let paths =
         inputs(resource).unwrap_or_default().into_iter().map(|it| Need::Path(it.path.to_string()));

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use hsm_daemon::{Stop, listen, read_word};
-use hsm_k8s::{ClusterGate, SyncOptions};
+use hsm_k8s::{ClusterGate, ClusterOverview, SyncOptions};
 use hsm_store::Store;
 use tokio::net::TcpListener;
 
@@ -47,8 +47,12 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
         await_devices(&store, &mut agents).await?;
         let (mut api, mut sync) = (operator::api(&store, Some(&home.token_file()))?, None);
         if let Some(client) = client {
-            sync = Some(start_sync(client.clone(), &store, &args, &stop).await?);
-            api = api.gate(
+            hsm_k8s::install_crds(&client).await?;
+            let options = sync_options(&args);
+            sync = Some(
+                Controllers::start(&client, &store, &options, Default::default(), &stop).await?,
+            );
+            api = api.overview(Arc::new(ClusterOverview::new(client.clone(), options))).gate(
                 Arc::new(ClusterGate::new(client)),
                 read_word(&home.session_key_file())?.as_bytes(),
             );
@@ -101,16 +105,10 @@ async fn await_devices(store: &Store, agents: &mut Agents) -> Result<()> {
     Ok(())
 }
 
-async fn start_sync(
-    client: kube::Client,
-    store: &Store,
-    args: &Dev,
-    stop: &Stop,
-) -> Result<Controllers> {
-    hsm_k8s::install_crds(&client).await?;
+fn sync_options(args: &Dev) -> SyncOptions {
     let mut options = SyncOptions::in_namespace("");
     options.operator_name.clone_from(&args.identity.operator_name);
     options.operator_namespace.clone_from(&args.identity.namespace);
     (options.namespace, options.ignore_policies) = (None, true);
-    Controllers::start(&client, store, &options, Default::default(), stop).await
+    options
 }

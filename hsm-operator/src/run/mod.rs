@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 use hsm_api::{Api, Owner, PlainHttp, Replicas, serve_mixed};
 use hsm_daemon::{Stop, listen, probe_routes, serve_probes};
 use hsm_k8s::{
-    ClusterGate, ClusterState, Election, InstallOptions, Installer, SERVER_NAME, SyncOptions,
+    ClusterGate, ClusterOverview, ClusterState, Election, InstallOptions, Installer, SERVER_NAME,
+    SyncOptions,
 };
 use hsm_store::Store;
 use tokio::{net::TcpListener, sync::watch, time::sleep};
@@ -97,9 +98,12 @@ async fn serve(
         SERVER_NAME.try_into()?,
         identities.client.client_config(),
     );
+    let mut sync = SyncOptions::in_namespace(namespace);
+    (sync.namespace, sync.operator_name) = (None, args.identity.operator_name.clone());
     let gate = Arc::new(ClusterGate::new(client.clone()));
     let api = Api::new(store.clone())
         .gate(gate.clone(), hsm_k8s::session_key(client, namespace).await?.expose())
+        .overview(Arc::new(ClusterOverview::new(client.clone(), sync.clone())))
         .pin_record(Arc::new(pins::InSecret(state.clone())))
         .replicas(replicas.clone())
         .stop_on(closing.clone());
@@ -155,8 +159,6 @@ async fn serve(
         ),
     );
 
-    let mut sync = SyncOptions::in_namespace(namespace);
-    (sync.namespace, sync.operator_name) = (None, args.identity.operator_name.clone());
     let ownership = Ownership {
         client,
         store: &store,

@@ -3,7 +3,9 @@
 //! A pull secret holds a password for this service. The password states what it allows and when it
 //! ends, under a MAC, so that nothing is stored and any replica can check it.
 
+#[cfg(feature = "token-service")]
 mod service;
+#[cfg_attr(not(feature = "token-service"), allow(dead_code, reason = "only the service checks"))]
 mod signer;
 
 use std::time::Duration;
@@ -11,11 +13,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+#[cfg(feature = "token-service")]
+pub use self::service::{SignerSource, token_service};
 use self::signer::Rights;
-pub use self::{
-    service::{SignerSource, token_service},
-    signer::Signer,
-};
+pub use self::signer::Signer;
 use crate::{Credential, Error, Source};
 
 /// Where the signer is kept on the devices. Its key `certificate` is the registry's `rootcertbundle`.

@@ -14,13 +14,13 @@ use super::import::{Planned, carry_out, preview};
 use crate::{
     api::{Api, whole},
     cli::{Consent, Globals},
-    input::{self, text_of},
+    input,
     output::{items, progress, say},
     prompt,
 };
 
 fn read_text(file: &Path) -> Result<Zeroizing<String>> {
-    text_of(&input::read(file, 1 << 20)?).with_context(|| format!("{file:?}"))
+    hsm_input::text_of(&input::read(file, 1 << 20)?).with_context(|| format!("{file:?}"))
 }
 
 fn passphrase(

@@ -4,12 +4,13 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use hsm_core::Secret;
+use hsm_input::{Syntax, is_key, render};
 
 use super::writing::show_difference;
 use crate::{
     api::{Api, Guard, Stored, is_refusal, route, whole},
     cluster::variable,
-    input::{self, FILE_LIMIT, Syntax, is_key, mapping},
+    input::{self, FILE_LIMIT},
     output::say,
 };
 
@@ -17,7 +18,7 @@ pub(super) async fn run(api: &mut Api, name: &str) -> Result<()> {
     let stored = api.fetch(name, "?stale=false").await?;
     let editable =
         stored.content.secret.iter().filter(|(key, value)| is_editable(key, value.expose()));
-    let text = mapping::render(Syntax::Yaml, editable)?;
+    let text = render(Syntax::Yaml, editable)?;
 
     // In memory where that is possible, and in a directory of its own for the editor's swap files.
     let place = variable("XDG_RUNTIME_DIR")

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use hsm_core::SecretPath;
+use hsm_input::{Bulk, parse_bulk};
 use serde_json::Value;
 
 use crate::{
     api::{Api, Guard, Stored, route, whole},
     cli::{Consent, Globals},
-    input::{self, bulk},
-    output::{progress, say},
+    input::{self, advised},
+    output::{note, progress, say},
 };
 
 const FILE_LIMIT: u64 = 256 << 20;
@@ -29,8 +30,10 @@ pub(super) async fn run(
     overwrite: bool,
     consent: Consent,
 ) -> Result<()> {
-    let secrets = bulk::parse(&input::read(file, FILE_LIMIT)?, prefix)
+    let Bulk { secrets, notes, .. } = parse_bulk(&input::read(file, FILE_LIMIT)?, prefix)
+        .map_err(advised)
         .with_context(|| format!("{file:?}"))?;
+    notes.iter().for_each(|text| note(text));
     let api = &mut Api::connect(globals).await?;
     let (mut plan, total) = (Vec::new(), secrets.len());
     for (path, secret) in progress("Comparing", total).wrap_iter(secrets.into_iter()) {

@@ -11,6 +11,7 @@ mod import;
 mod machine;
 mod migrate;
 mod reading;
+mod ui;
 mod writing;
 
 use anyhow::Result;
@@ -60,6 +61,7 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::History { name } => reading::history(&mut api().await?, &name, format).await,
         Command::Exec { names, command } => exec::run(&mut api().await?, &names, &command).await,
 
+        Command::Ui { port, no_browser } => ui::run(globals, port, no_browser).await,
         Command::Devices { detailed } => devices::list(&mut api().await?, detailed, format).await,
         Command::Health => devices::health(&mut api().await?, format).await,
         Command::Mirror(Mirror::Sync { force }) => {

@@ -1,12 +1,13 @@
 //! Showing secrets.
 
 use anyhow::{Context, Result};
+use hsm_input::{Syntax, render, value_as_text};
 use serde_json::{Map, Value, json};
 
 use crate::{
     api::{Api, escaped, route},
     cli::Format,
-    input::{Syntax, mapping},
+    input::advised,
     output::{emit, items, note, say, structured, table, word},
 };
 
@@ -23,8 +24,9 @@ pub(super) async fn get(api: &mut Api, name: &str, format: Option<Format>) -> Re
     let stored = api.fetch(name, "").await?;
     let (secret, copies) = (&stored.content.secret, stored.copies);
     if !is_text(format) {
-        let texts =
-            secret.iter().map(|(key, value)| Ok((key.into(), mapping::text(key, value)?.into())));
+        let texts = secret.iter().map(|(key, value)| {
+            Ok((key.into(), value_as_text(key, value).map_err(advised)?.into()))
+        });
         let data = texts.collect::<Result<Map<_, _>>>()?;
         return structured(format, &json!({ "path": name, "data": data, "checksum": secret.checksum(), "deviceCount": copies })).map(drop);
     }
@@ -52,7 +54,8 @@ pub(super) async fn value(
         .get(key)
         .with_context(|| format!("the secret '{name}' has no key {key:?}"))?;
     if !is_text(format) {
-        return structured(format, &json!({ key: mapping::text(key, value)? })).map(drop);
+        return structured(format, &json!({ key: value_as_text(key, value).map_err(advised)? }))
+            .map(drop);
     }
     emit(value.expose())?;
     emit(if raw { b"" } else { b"\n" })
@@ -64,7 +67,8 @@ pub(super) async fn export(api: &mut Api, name: &str, format: Option<Format>) ->
         Some(Format::Yaml) => Syntax::Yaml,
         _ => Syntax::Env,
     };
-    emit(mapping::render(syntax, api.fetch(name, "").await?.content.secret.iter())?.as_bytes())
+    let stored = api.fetch(name, "").await?;
+    emit(render(syntax, stored.content.secret.iter()).map_err(advised)?.as_bytes())
 }
 
 pub(super) async fn list(

@@ -1,15 +1,16 @@
 //! Creating, changing and deleting one secret.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use hsm_core::{Secret, SecretValue};
+use hsm_input::{Parsed, Syntax, is_key};
 use serde_json::{Value, json};
 
 use crate::{
     api::{Api, Guard, body_of, is_refusal, route, whole},
     cli::{Consent, Globals, Source, Write},
-    input::{self, FILE_LIMIT, Pairs, Syntax},
+    input::{self, FILE_LIMIT, advised},
     output::{items, note, say, word},
     prompt,
 };
@@ -27,7 +28,7 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
         "update always merges; to replace, use `create --replace`"
     );
     let (route, secret) = (route(&name)?, Secret::new(gather(source)?)?);
-    if !secret.iter().all(|(key, _)| input::is_key(key)) {
+    if !secret.iter().all(|(key, _)| is_key(key)) {
         note(
             "a key has more than letters, digits, '-', '_' and '.', so this secret can't be synced or exported",
         );
@@ -96,7 +97,7 @@ fn gather(source: Source) -> Result<Vec<(String, SecretValue)>> {
             .context("--from-literal takes KEY=VALUE, and one has no equals sign")?;
         pairs.push((key.into(), value.into()));
     }
-    let mut from_files = Pairs::new();
+    let mut from_files = BTreeMap::new();
     for argument in &source.from_file {
         for (key, value) in read_file(argument)? {
             if from_files.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != value)
@@ -115,7 +116,7 @@ fn gather(source: Source) -> Result<Vec<(String, SecretValue)>> {
     Ok(pairs)
 }
 
-fn read_file(argument: &str) -> Result<Pairs> {
+fn read_file(argument: &str) -> Result<BTreeMap<String, SecretValue>> {
     let named = argument
         .split_once('=')
         .filter(|(key, _)| !key.contains('/') || !Path::new(argument).exists());
@@ -129,7 +130,9 @@ fn read_file(argument: &str) -> Result<Pairs> {
     let bytes = input::read(path, FILE_LIMIT)?;
     let parsed = match (named, Syntax::of(path)) {
         (Some(_), _) => None,
-        (None, Some(syntax)) => Some(syntax.parse(&bytes).with_context(|| format!("{path:?}"))?),
+        (None, Some(syntax)) => {
+            Some(syntax.parse(&bytes).map_err(advised).with_context(|| format!("{path:?}"))?)
+        }
         (None, None) => guess(&bytes).with_context(|| format!("{path:?}"))?,
     };
     if let Some(parsed) = parsed {
@@ -154,7 +157,7 @@ fn read_file(argument: &str) -> Result<Pairs> {
 }
 
 /// The entries of a file whose name does not tell its kind; `None` if it is one value.
-fn guess(bytes: &[u8]) -> Result<Option<input::Parsed>> {
+fn guess(bytes: &[u8]) -> Result<Option<Parsed>> {
     let Some(parsed) =
         [Syntax::Json, Syntax::Env].into_iter().find_map(|syntax| syntax.parse(bytes).ok())
     else {

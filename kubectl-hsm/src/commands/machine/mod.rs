@@ -47,7 +47,7 @@ pub(crate) struct Approve {
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     measurement: Vec<String>,
     /// Which of the PCRs that it has shown must stay the same
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "0,2,4,7", conflicts_with = "measurement", value_parser = clap::value_parser!(u8).range(..16))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_values_t = hsm_core::overview::USUAL_PCRS, conflicts_with = "measurement", value_parser = clap::value_parser!(u8).range(..16))]
     pcrs: Vec<u8>,
     /// For a machine that is approved already: also accept how it has last booted
     #[arg(long, conflicts_with = "measurement")]

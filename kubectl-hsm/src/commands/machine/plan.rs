@@ -1,15 +1,15 @@
 //! What approving a machine, or giving it a code, would change.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
+use hsm_core::overview::{MOST_MEASUREMENTS, measurement_name};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use zeroize::Zeroizing;
 
 use super::Approve;
 use crate::output::{items, word};
-
-const MOST_MEASUREMENTS: usize = 16;
 
 pub(super) type Pcrs = BTreeMap<String, String>;
 
@@ -72,8 +72,7 @@ fn chosen(shown: &Value, indexes: &[u8]) -> Result<(String, Pcrs)> {
         Ok((at.to_string(), value?.clone()))
     };
     let pcrs: Pcrs = indexes.iter().map(pick).collect::<Result<_>>()?;
-    let text: String = pcrs.iter().map(|(at, value)| format!("{at}={value}\n")).collect();
-    Ok((format!("pcrs-{}", &sha256(&text)[..16]), pcrs))
+    Ok((measurement_name(&pcrs), pcrs))
 }
 
 pub(super) fn approval(machine: &Value, args: &Approve) -> Result<Approval> {

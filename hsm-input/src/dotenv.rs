@@ -2,7 +2,7 @@
 
 use zeroize::Zeroizing;
 
-use super::{Parsed, Problem, at, line_at};
+use crate::{Parsed, Problem, line_at, problem::at};
 
 const BLANKS: [char; 2] = [' ', '\t'];
 
@@ -118,7 +118,7 @@ fn double_quoted(text: &str, line: usize) -> Result<(Zeroizing<String>, &str), P
 }
 
 /// A value as it is written after the equals sign; `None` if it holds a NUL.
-pub(crate) fn quoted(value: &str) -> Option<String> {
+pub(super) fn quoted(value: &str) -> Option<String> {
     // Other tools expand `$` in double quotes, so single ones are used where they can be.
     if !value.contains(['\'', '\r', '\n', '\0']) && !value.ends_with('\\') {
         return Some(format!("'{value}'"));

@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 use granit_parser::{Event, Parser, ScalarStyle};
 use hsm_core::limits::SECRET_BYTES;
 
-use super::{Parsed, Problem, at, nested, not_a_mapping, null, second_document};
+use crate::{
+    Parsed, Problem,
+    problem::{at, nested, not_a_mapping, null, second_document},
+};
 
 pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {
     let (mut parsed, mut anchors) = (Parsed::default(), BTreeMap::<usize, Cow<str>>::new());

@@ -4,8 +4,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use zeroize::Zeroizing;
 
-use super::{
-    Parsed, Problem, at, entries::Entries, line_at, nested, not_a_mapping, null, second_document,
+use crate::{
+    Parsed, Problem,
+    entries::Entries,
+    line_at,
+    problem::{at, nested, not_a_mapping, null, second_document},
 };
 
 pub(super) fn parse(text: &str) -> Result<Parsed, Problem> {

@@ -1,38 +1,39 @@
 //! Writing keys and values so that reading them gives the same bytes.
 
-use anyhow::{Context, Result, ensure};
 use hsm_core::SecretValue;
 use serde_json::{Map, Value};
 use zeroize::Zeroizing;
 
-use super::{Syntax, dotenv, is_key};
+use crate::{Problem, Remedy, Syntax, dotenv, is_key};
 
-pub(crate) fn text<'a>(key: &str, value: &'a SecretValue) -> Result<&'a str> {
-    let text = str::from_utf8(value.expose()).ok();
-    text.with_context(|| {
-        format!("the value of {key:?} is not text; read it with `kubectl hsm get --key KEY --raw`")
+/// A key's value, if it is UTF-8.
+pub fn value_as_text<'a>(key: &str, value: &'a SecretValue) -> Result<&'a str, Problem> {
+    str::from_utf8(value.expose()).map_err(|_| {
+        Problem::new(format!("the value of {key:?} is not text")).with(Remedy::TakeBytes)
     })
 }
 
-pub(crate) fn render<'a>(
+/// A file that [`Syntax::parse`] reads as exactly these keys and values.
+pub fn render<'a>(
     syntax: Syntax,
     pairs: impl IntoIterator<Item = (&'a str, &'a SecretValue)>,
-) -> Result<Zeroizing<String>> {
+) -> Result<Zeroizing<String>, Problem> {
     let (mut lines, mut object) = (Zeroizing::new(String::new()), Map::new());
     for (key, value) in pairs {
-        ensure!(
-            is_key(key),
-            "the key {key:?} can't be read back from a file; rename it with `kubectl hsm rename-key`"
-        );
-        let value = text(key, value)?;
+        if !is_key(key) {
+            let cause = format!("the key {key:?} can't be read back from a file");
+            return Err(Problem::new(cause).with(Remedy::RenameKey));
+        }
+        let value = value_as_text(key, value)?;
         match syntax {
             Syntax::Json => drop(object.insert(key.into(), value.into())),
             Syntax::Yaml => {
                 lines.push_str(&format!("{}: {}\n", yaml_quoted(key), yaml_quoted(value)))
             }
             Syntax::Env => {
-                let quoted = dotenv::quoted(value).with_context(|| {
-                    format!("the value of {key:?} holds a NUL, which .env can't; use -o json")
+                let quoted = dotenv::quoted(value).ok_or_else(|| {
+                    Problem::new(format!("the value of {key:?} holds a NUL, which .env can't"))
+                        .with(Remedy::WriteJson)
                 })?;
                 lines.push_str(&format!("{key}={quoted}\n"));
             }

@@ -119,7 +119,7 @@ fn a_refusal_has_the_line_and_the_cause_but_no_value() {
             Json,
             b"{\"user\": \"app\",\n \"db\": {\"host\": \"hunter2\"}}",
             2,
-            "db has a nested value; to store the whole file",
+            "db has a nested value",
         ),
         (Json, b"{\"a\":\"hunter2\",\n\"a\":1}", 2, "duplicate"),
         (Json, b"{\"a\":null}", 1, "null"),
@@ -162,9 +162,9 @@ proptest! {
 
     #[test]
     fn what_is_exported_is_imported_as_the_same_bytes(texts in btree_map("[A-Za-z0-9_-][a-z.-]{0,6}", tricky_text(), 1..4)) {
-        let pairs: Pairs = texts.iter().map(|(key, text)| (key.clone(), text.as_str().into())).collect();
+        let pairs: BTreeMap<String, SecretValue> = texts.iter().map(|(key, text)| (key.clone(), text.as_str().into())).collect();
         for syntax in [Env, Json, Yaml] {
-            match mapping::render(syntax, pairs.iter().map(|(key, value)| (&**key, value))) {
+            match render(syntax, pairs.iter().map(|(key, value)| (&**key, value))) {
                 Ok(file) => prop_assert_eq!(&syntax.parse(file.as_bytes()).unwrap().pairs, &pairs),
                 Err(_) => prop_assert!(syntax == Env && texts.values().any(|text| text.contains('\0'))),
             }
@@ -177,7 +177,7 @@ proptest! {
         for syntax in [Env, Json, Yaml] {
             for file in [text.as_bytes(), &noise] {
                 let Ok(parsed) = syntax.parse(file) else { continue };
-                let again = mapping::render(Json, parsed.pairs.iter().map(|(key, value)| (&**key, value))).unwrap();
+                let again = render(Json, parsed.pairs.iter().map(|(key, value)| (&**key, value))).unwrap();
                 prop_assert_eq!(Json.parse(again.as_bytes()).unwrap().pairs, parsed.pairs);
             }
         }

@@ -1,0 +1,106 @@
+//! Reading a file that the user has picked, exactly as the kubectl plugin would. Nothing is stored.
+
+use std::path::Path;
+
+use axum::{
+    extract::{Query, Request},
+    http::StatusCode,
+};
+use hsm_core::Secret;
+use hsm_input::{Bulk, Parsed, Problem, Remedy, Syntax, parse_bulk};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use crate::{
+    body::{malformed, read_limited},
+    envelope::{Answer, Failure, ok},
+    routes::reads::{Described, in_base64},
+};
+
+/// A large file takes a core for a while.
+static PARSING: Semaphore = Semaphore::const_new(1);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Upload {
+    name: String,
+    prefix: String,
+}
+
+#[derive(Serialize)]
+struct Read<'a> {
+    secrets: Vec<Entry<'a>>,
+    notes: &'a [String],
+}
+
+/// In the shape of a write's body.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry<'a> {
+    path: &'a str,
+    #[serde(serialize_with = "in_base64")]
+    binary_data: &'a Secret,
+    metadata: Described<'a>,
+}
+
+fn answer<'a>(
+    secrets: impl IntoIterator<Item = (&'a str, &'a Secret)>,
+    notes: &'a [String],
+) -> Answer {
+    let entry = |(path, secret): (_, &'a Secret)| Entry {
+        path,
+        binary_data: secret,
+        metadata: Described::unlabelled(secret.metadata()),
+    };
+    ok(
+        "This is what the file holds",
+        Read { secrets: secrets.into_iter().map(entry).collect(), notes },
+    )
+}
+
+fn advised(problem: Problem) -> Failure {
+    let advice = match problem.remedy() {
+        Some(Remedy::StoreWhole) => "to store it as one value, use “Add a file”",
+        Some(Remedy::StoreWholeOrImport) => {
+            "to store the whole file as one value, use “Add a file”; for Kubernetes Secrets, use “Import”"
+        }
+        Some(Remedy::ReadAsKeys) => {
+            "for the keys of one secret, use “New”, then “Keys from a file”"
+        }
+        Some(Remedy::Restore) => "use `kubectl hsm restore`",
+        Some(Remedy::ImportApart) => "import them apart, each with a prefix",
+        _ => return malformed(problem),
+    };
+    malformed(format!("{problem}; {advice}"))
+}
+
+async fn parse(request: Request, read: fn(&Upload, &[u8]) -> Answer) -> Answer {
+    let (parts, body) = request.into_parts();
+    let Query(upload) =
+        Query::try_from_uri(&parts.uri).map_err(|_| malformed("give name and prefix once"))?;
+    let bytes = read_limited(&parts.headers, body).await?;
+    let turn = PARSING.acquire().await;
+    let parsed = tokio::task::spawn_blocking(move || (read(&upload, &bytes), turn).0).await;
+    parsed.map_err(|_| {
+        Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the file can't be read")
+    })?
+}
+
+pub(super) async fn keys(request: Request) -> Answer {
+    parse(request, |upload, bytes| {
+        let syntax = Syntax::of(Path::new(&upload.name)).ok_or_else(|| {
+            malformed("its name must end in .env, .json or .yaml; to store it as one value, use “Add a file”")
+        })?;
+        let Parsed { pairs, notes, .. } = syntax.parse(bytes).map_err(advised)?;
+        answer([("", &Secret::new(pairs)?)], &notes)
+    })
+    .await
+}
+
+pub(super) async fn secrets(request: Request) -> Answer {
+    parse(request, |upload, bytes| {
+        let Bulk { secrets, notes, .. } = parse_bulk(bytes, &upload.prefix).map_err(advised)?;
+        answer(secrets.iter().map(|(path, secret)| (path.as_str(), secret)), &notes)
+    })
+    .await
+}

@@ -1,0 +1,99 @@
+// The devices as a live picture.
+
+import { call, get } from './api.js';
+import { button, confirmed, counted, empty, failure, h, keepFresh, notice, toast } from './dom.js';
+import { may } from './rights.js';
+
+const NEARLY_FULL = 0.8;
+
+const STANDINGS = {
+  member: 'Member', joining: 'Being filled', blank: 'Blank', removed: 'Removed', lost: 'Given up for lost',
+  stranger: 'Of another set', damaged: 'Damaged', legacy: 'In the Go operator’s layout',
+};
+
+/** @param {import('./main.js').Page} page */
+export function devicesPage({ element, signal }) {
+  const title = () => h('h1', {}, 'Devices');
+  keepFresh(element, signal, () => get('api/v1/hsm/devices'),
+    (report) => (report.devices.length ? [title(), picture(report)] : noDevices()),
+    (error) => [title(), failure('They can’t be seen, and this page keeps trying', error)]);
+}
+
+const noDevices = () =>
+  empty('No device is in sight', h('p', {}, 'Plug in a stick, and apply an HSMDevice that matches it. ', h('code', {}, 'kubectl hsm doctor'), ' says what is missing.'));
+
+/** @param {object} report */
+function picture(report) {
+  const unseen = report.missing.filter((id) => !report.devices.some((device) => device.id === id));
+  // The API adds its own way to do what the command does.
+  const advice = report.advice.map((text) => text.replace(/, or: [A-Z]+ \/api\S+$/, ''));
+  return [
+    summary(report),
+    h('div.cards', {}, report.devices.map((device) => card(device, report.set)),
+      unseen.map((id) => card({ name: `Member ${id.slice(0, 8)}`, present: false, standing: 'member' }))),
+    advice.length > 0 && [h('h2', {}, 'What to do next'), advice.map((text) => notice('warning', `${text[0].toUpperCase()}${text.slice(1)}`))],
+  ];
+}
+
+/** @param {object} report */
+function summary({ set, missing, readable, writable }) {
+  const box = (tone, headline, detail, dots) => h(`div.summary.${tone}`, { role: 'status' }, dots, h('div', {}, h('strong', {}, headline), h('p', {}, detail)));
+  if (!set) {
+    return writable
+      ? box('good', 'Ready for the first secret', 'Storing it makes one set of these devices.')
+      : box('poor', 'There is no set to write to', 'The steps below say why.');
+  }
+  const present = set.members.filter((id) => !missing.includes(id)).length;
+  const [total, spare] = [set.members.length, present - set.writeQuorum];
+  const dots = h('div.dots', { 'aria-hidden': 'true' }, set.members.map((_, at) => h(at < present ? 'i.on' : 'i')));
+  const detail = `${present} of ${counted(total, 'member')} present. A write needs ${set.writeQuorum}.`;
+  if (!writable) return box('poor', readable ? 'Nothing can be written' : 'Nothing can be written, or proven current', detail, dots);
+  if (spare < 1) return box('fair', 'No more devices may fail', detail, dots);
+  return box(present < total ? 'fair' : 'good', `${spare} more ${spare === 1 ? 'device' : 'devices'} may fail`, detail, dots);
+}
+
+/** @param {object} device @returns {[string, string]} a tone, and a few words */
+function state({ present, standing, lag, error, unreadable }) {
+  if (!present) return ['poor', 'Not answering'];
+  if (standing !== 'member') return ['fair', STANDINGS[standing] ?? standing];
+  if (error || unreadable !== 0) return ['poor', 'Failing'];
+  return lag > 0 ? ['fair', `${counted(lag, 'record')} behind`] : ['good', 'In step'];
+}
+
+/** @param {object} device @param {object | null} [set] */
+function card(device, set) {
+  const { name, present, standing, lag, records, capacity, token, error, unreadable } = device;
+  const [tone, words] = state(device);
+  const fact = (title, value) => (value || value === 0) && [h('dt', {}, title), h('dd', {}, value)];
+  return h(`section.card.${tone}`, { 'aria-label': name },
+    h('div.head', {}, h('h2', {}, name), h('span.badge', {}, words)),
+    h('dl', {},
+      fact('Token', token && `${token.model} ${token.serial}`),
+      fact('Records', present && records),
+      fact('Behind', lag > 0 && counted(lag, 'record')),
+      fact('Unreadable', present && unreadable !== 0 && (unreadable ?? 'some')),
+      fact('Room', present && room(capacity))),
+    error && h('p.bad', {}, error),
+    !present && h('p', {}, 'Check that it is plugged in, and that its agent runs. It then catches up by itself.'),
+    present && set && ['blank', 'removed'].includes(standing) && may('administer') &&
+      button('Approve', () => approve(device), { kind: 'primary', about: name }));
+}
+
+/** @param {{objects: number, freeObjects: number} | null} capacity */
+function room(capacity) {
+  if (!capacity) return 'No limit is known';
+  const full = 1 - capacity.freeObjects / (capacity.objects || 1);
+  return [
+    h('meter', { value: full, low: NEARLY_FULL, high: 0.95, optimum: 0, 'aria-label': 'How full it is' }),
+    `${Math.round(full * 100)}% full, ${counted(capacity.freeObjects, 'object')} free`,
+    full >= NEARLY_FULL && h('div.bad', {}, 'Delete what you no longer need, or keep less history.'),
+  ];
+}
+
+/** @param {{name: string, token: {model: string, serial: string} | null}} device */
+async function approve({ name, token }) {
+  const explanation = h('p', {}, 'It gets a copy of every secret. Approve only a device that you have plugged in yourself.');
+  if (!(await confirmed(`Approve ${name}?`, 'Approve it', explanation, token && h('p.quiet', {}, `${token.model} ${token.serial}`)))) return;
+  await call('POST', `api/v1/hsm/devices/${encodeURIComponent(name)}`);
+  toast(`Approved ${name}.`);
+}

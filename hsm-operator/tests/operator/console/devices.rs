@@ -1,0 +1,70 @@
+//! The devices, as they fail, return and are approved.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Console;
+use crate::{scratch, start};
+
+#[test]
+fn the_picture_follows_agents_that_are_killed_and_come_back() -> Result<()> {
+    let directory = scratch()?;
+    let mut dev = start(&directory, &[])?;
+    let console = Console::open(&dev)?;
+    console.click("Devices")?;
+    console.sees("Ready for the first secret")?;
+    dev.api.put("db", json!({ "k": "v" }))?;
+    console.sees("1 more device may fail")?;
+    console.inspect("devices")?;
+
+    dev.kill_agent(1)?;
+    console.sees("No more devices may fail")?;
+    dev.api.put("missed", json!({ "k": "v" }))?;
+    console.sees("Behind\n1 record")?;
+    console.sees("Check that it is plugged in")?;
+    console.sees("kubectl hsm device remove --lost")?;
+    console.inspect("devices-degraded")?;
+
+    dev.kill_agent(2)?;
+    console.sees("Nothing can be written")?;
+    console.inspect("devices-down")?;
+    console.go("secret/db")?;
+    console.sees("Too few devices answer to prove that this is current")?;
+    console.click("Edit")?;
+    console.sees("It can’t be edited now")?;
+    console.inspect("no-quorum")?;
+    console.go("secret/unknown")?;
+    console.sees("It can’t be read")?;
+
+    dev.revive_agent(1, &["--profile", "pico-hsm"])?;
+    dev.revive_agent(2, &[])?;
+    console.click("Devices")?;
+    console.sees("1 more device may fail")?;
+    console.sees("% full")?;
+    console.sees_no("Behind")?;
+    console.inspect("devices-room")?;
+    drop(dev);
+    console.sees("They can’t be seen, and this page keeps trying")?;
+    console.inspect("unreachable")
+}
+
+#[test]
+fn a_blank_device_gets_the_secrets_once_it_is_approved() -> Result<()> {
+    let directory = scratch()?;
+    let dev = start(&directory, &["--devices=2"])?;
+    dev.api.put("db", json!({ "k": "v" }))?;
+    dev.stop()?;
+    let dev = start(&directory, &["--devices=3"])?;
+    let console = Console::open(&dev)?;
+    console.click("Devices")?;
+    console.sees("No more devices may fail")?;
+    console.inspect("devices-blank")?;
+    console.click("Approve device-3")?;
+    console.sees("It gets a copy of every secret")?;
+    assert_eq!(dev.report()?["devices"][2]["standing"], "blank");
+    console.click("Approve it")?;
+    console.sees("1 more device may fail")?;
+    assert_eq!(dev.report()?["devices"][2]["standing"], "member");
+    console.click("Machines")?;
+    console.sees("This operator runs without a cluster")
+}

@@ -1,0 +1,110 @@
+//! The console, in headless Chromium, against `dev`.
+//!
+//! Each page is photographed in `target/tmp/console`: on a laptop in light and dark, and on a phone.
+
+mod cluster;
+mod devices;
+mod files;
+mod relay;
+mod secrets;
+
+use std::{fs, ops::Deref, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use hsm_testkit::{Browser, Dev, Process, eventually};
+use tempfile::TempDir;
+
+use crate::{OPERATOR, scratch};
+
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+/// `kubectl hsm ui`.
+struct Relay {
+    process: Process,
+    _home: TempDir,
+}
+
+/// A browser with the console open.
+struct Console {
+    browser: Browser,
+    relay: Option<Relay>,
+}
+
+impl Relay {
+    fn start(env: &[(&str, &str)]) -> Result<Self> {
+        let home = scratch()?;
+        let mut command = Command::new(Path::new(OPERATOR).with_file_name("kubectl-hsm"));
+        command.arg("ui").env_clear().env("HOME", home.path()).env("BROWSER", "/bin/true");
+        let process = Process::spawn(command.envs(env.iter().copied()), &home.path().join("log"))?;
+        Ok(Self { process, _home: home })
+    }
+
+    fn of(dev: &Dev) -> Result<Self> {
+        Self::start(&[("HSM_API_URL", &dev.manifest.url), ("HSM_API_TOKEN", &dev.manifest.token)])
+    }
+
+    /// The last one that it has printed.
+    fn link(&mut self) -> Result<String> {
+        eventually("a link is printed", || {
+            self.process.check_running()?;
+            let log = self.process.log();
+            Ok(log
+                .split_whitespace()
+                .rfind(|it| it.starts_with("http://"))
+                .context("none yet")?
+                .into())
+        })
+    }
+}
+
+impl Console {
+    fn through(mut relay: Relay) -> Result<Self> {
+        let browser = Browser::start()?;
+        browser.open(&relay.link()?)?;
+        browser.sees("Sign out")?;
+        Ok(Self { browser, relay: Some(relay) })
+    }
+
+    fn open(dev: &Dev) -> Result<Self> {
+        Self::through(Relay::of(dev)?)
+    }
+
+    fn go(&self, page: &str) -> Result<()> {
+        self.run(&format!("location.hash = '#/{page}'")).map(drop)
+    }
+
+    /// Checks what must hold on every page, and photographs it.
+    fn inspect(&self, name: &str) -> Result<()> {
+        let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("console");
+        fs::create_dir_all(&directory)?;
+        for (look, screen, scheme) in [
+            ("phone", (375, 720), "light"),
+            ("dark", (1180, 720), "dark"),
+            ("light", (1180, 720), "light"),
+        ] {
+            self.emulate(screen, scheme)?;
+            self.screenshot(&directory.join(format!("{name}-{look}.png")))?;
+            let too_wide = "return [...document.querySelectorAll('html, main, dialog')].some((it) => it.scrollWidth > it.clientWidth)";
+            ensure!(self.run(too_wide)? == false, "{name} scrolls sideways in {look}");
+        }
+        let images = self.run("return document.querySelectorAll('img:not(header img)').length")?;
+        ensure!(images == 0, "text has become markup on {name}");
+        let errors = self.errors()?;
+        ensure!(errors.is_empty(), "{name}: {errors:?}");
+        Ok(())
+    }
+
+    /// Whether the text is anywhere in the page, shown or not.
+    fn holds(&self, text: &str) -> Result<bool> {
+        let all = "return document.body.textContent + [...document.querySelectorAll('input, textarea')].map((it) => it.value)";
+        Ok(self.run(all)?.as_str().is_some_and(|all| all.contains(text)))
+    }
+}
+
+impl Deref for Console {
+    type Target = Browser;
+
+    fn deref(&self) -> &Browser {
+        &self.browser
+    }
+}

@@ -1,0 +1,202 @@
+//! The console, through a relay on loopback.
+//!
+//! The browser never holds the user's token. It holds a key that only this process accepts, and gets
+//! that from a link which works once, since a link shows in the list of processes.
+
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
+    process::{Command, Stdio},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, LOCATION},
+    http::request::Parts,
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Mutex,
+    task::JoinSet,
+};
+use zeroize::Zeroizing;
+
+use crate::{
+    api::Api,
+    cli::Globals,
+    cluster::variable,
+    output::{note, say},
+    transport::{Target, Transport},
+};
+
+/// Above the operator's own limit, which gives the better message.
+const BODY_LIMIT: usize = 4 << 20;
+
+type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
+struct Relay {
+    globals: Globals,
+    address: SocketAddr,
+    key: Zeroizing<String>,
+    code: Mutex<Zeroizing<String>>,
+    /// `None` after a failure, as the pod may be gone or the token expired.
+    access: Mutex<Option<(Target, Zeroizing<String>)>>,
+}
+
+pub(super) async fn run(globals: Globals, port: u16, no_browser: bool) -> Result<()> {
+    let access = Api::connect(&globals).await?.access().await?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener =
+        listener.with_context(|| format!("the port {port} can't be used; leave out --port"))?;
+    let (address, code) = (listener.local_addr()?, random_word());
+    let link = link(address, &code);
+    say!("The console is at {link}");
+    say!("The link works once. Stop with Ctrl-C.");
+    if !no_browser {
+        open_browser(&link);
+    }
+    let (code, access) = (code.into(), Some(access).into());
+    let relay = Arc::new(Relay { globals, address, key: random_word(), code, access });
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => drop(connections.spawn(relay.clone().converse(accepted?.0))),
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+fn random_word() -> Zeroizing<String> {
+    hex::encode(hsm_core::random_bytes::<16>()).into()
+}
+
+fn link(address: SocketAddr, code: &str) -> String {
+    format!("http://{address}/open/{code}")
+}
+
+fn open_browser(link: &str) {
+    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let mut browser = Command::new(variable("BROWSER").unwrap_or(usual.into()));
+    browser.arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    std::thread::spawn(move || {
+        if !browser.status().is_ok_and(|status| status.success()) {
+            note("no browser could be started; open the link yourself");
+        }
+    });
+}
+
+fn is_same(offered: Option<&str>, expected: &str) -> bool {
+    offered.is_some_and(|it| it.as_bytes().ct_eq(expected.as_bytes()).into())
+}
+
+/// In the operator's envelope, so that the console shows it.
+fn refusal(status: StatusCode, code: &str, message: &str) -> Answer {
+    let body = json!({ "success": false, "error": { "code": code, "message": message } });
+    let mut answer = Response::new(Either::Right(body.to_string().into()));
+    *answer.status_mut() = status;
+    answer.headers_mut().extend("application/json".parse().map(|kind| (CONTENT_TYPE, kind)));
+    answer
+}
+
+impl Relay {
+    /// Each connection of the browser has its own to the operator, as a watch takes one up.
+    async fn converse(self: Arc<Self>, socket: TcpStream) {
+        let (relay, upstream) = (&self, &Mutex::new(None));
+        let service = service_fn(|request| async move {
+            let answer = relay.answer(request, &mut *upstream.lock().await).await;
+            Ok::<_, Infallible>(answer.unwrap_or_else(|error| {
+                refusal(StatusCode::BAD_GATEWAY, "unreachable", &format!("{error:#}"))
+            }))
+        });
+        let mut http = http1::Builder::new();
+        // How the browser ends a connection is of no concern.
+        drop(http.timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service).await);
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        upstream: &mut Option<Transport>,
+    ) -> Result<Answer> {
+        let (parts, body) = request.into_parts();
+        let path = parts.uri.path();
+        if let Some(offered) = path.strip_prefix("/open/") {
+            return self.open(offered).await;
+        }
+        let offered = parts.headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok());
+        let has_key = is_same(offered.and_then(|it| it.strip_prefix("Bearer ")), &self.key);
+        let is_a_page = parts.method == Method::GET && (path == "/" || path.starts_with("/web"));
+        if !has_key && !is_a_page {
+            let message = "open the last link that `kubectl hsm ui` has printed";
+            return Ok(refusal(StatusCode::UNAUTHORIZED, "link_needed", message));
+        }
+        let body = Limited::new(body, BODY_LIMIT)
+            .collect()
+            .await
+            .map_err(|cause| anyhow!(cause))?
+            .to_bytes();
+        let mut answer = self.pass_on(&parts, &body, has_key, upstream).await?;
+        // What is refused for its token has changed nothing, so it can be sent again.
+        if answer.status() == StatusCode::UNAUTHORIZED {
+            answer = self.pass_on(&parts, &body, has_key, upstream).await?;
+        }
+        Ok(answer.map(Either::Left))
+    }
+
+    async fn open(&self, offered: &str) -> Result<Answer> {
+        let (mut code, mut page) = (self.code.lock().await, "/web/".to_owned());
+        if is_same(Some(offered), &code) {
+            *code = random_word();
+            page = format!("/web/#token={}", *self.key);
+            // With nobody left to read it, the tab that is opening must still be served.
+            let next = format!("For another tab: {}\n", link(self.address, &code));
+            drop(crate::output::emit(next.as_bytes()));
+        }
+        let redirection = Response::builder().status(StatusCode::SEE_OTHER).header(LOCATION, page);
+        Ok(redirection.body(Either::Right(Full::default()))?)
+    }
+
+    async fn pass_on(
+        &self,
+        parts: &Parts,
+        body: &Bytes,
+        has_key: bool,
+        upstream: &mut Option<Transport>,
+    ) -> Result<Response<Incoming>> {
+        let (target, token) = self.access().await?;
+        let route = parts.uri.path_and_query().map_or("/", |it| it.as_str());
+        let mut request = Request::builder().method(&parts.method).uri(route);
+        for (name, value) in
+            parts.headers.iter().filter(|it| [IF_MATCH, IF_NONE_MATCH].contains(it.0))
+        {
+            request = request.header(name, value);
+        }
+        if has_key {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", *token));
+        }
+        let request = request.body(body.clone().into())?;
+        let answer = upstream.get_or_insert_with(|| Transport::new(target)).begin(request).await;
+        if !answer.as_ref().is_ok_and(|it| !has_key || it.status() != StatusCode::UNAUTHORIZED) {
+            (*self.access.lock().await, *upstream) = (None, None);
+        }
+        answer
+    }
+
+    async fn access(&self) -> Result<(Target, Zeroizing<String>)> {
+        let mut access = self.access.lock().await;
+        Ok(match &*access {
+            Some(known) => known.clone(),
+            None => access.insert(Api::connect(&self.globals).await?.access().await?).clone(),
+        })
+    }
+}
