@@ -41,14 +41,12 @@ export const counted = (count, noun) => `${count.toLocaleString('en')} ${noun}${
 export const when = (time) =>
   h('time', { datetime: time }, new Date(time).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' }));
 
-/**
- * A message, with what stands in backticks as code.
- * @param {'error' | 'warning' | 'note'} kind @param {string} text @param {Child[]} more
- */
-export function notice(kind, text, ...more) {
-  const parts = text.split('`').map((part, at) => (at % 2 ? h('code', {}, part) : part));
-  return h(`div.notice.${kind}`, { role: kind === 'error' && 'alert' }, h('p', {}, parts), more);
-}
+/** What stands in backticks becomes code. @param {string} text */
+const withCode = (text) => text.split('`').map((part, at) => (at % 2 ? h('code', {}, part) : part));
+
+/** @param {'error' | 'warning' | 'note'} kind @param {string} text @param {Child[]} more */
+export const notice = (kind, text, ...more) =>
+  h(`div.notice.${kind}`, { role: kind === 'error' && 'alert' }, h('p', {}, withCode(text)), more);
 
 /** @param {string} what @param {Error} error @param {Child[]} more */
 export const failure = (what, error, ...more) => notice('error', `${what}: ${error.message}.`, more);
@@ -70,7 +68,7 @@ let toastTimer;
 /** @param {string} text @param {number} seconds */
 export function toast(text, seconds = 4) {
   const element = document.getElementById('toast');
-  element.textContent = text;
+  fill(element, withCode(text));
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => element.replaceChildren(), seconds * 1000);
 }

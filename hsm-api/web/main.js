@@ -33,8 +33,8 @@ let [frameLife, pageLife] = [new AbortController(), new AbortController()];
 /** @param {Page} page */
 function startPage({ element, signal }) {
   const draw = () => fill(element, paths.all?.size === 0 && !paths.stale
-    ? empty('No secrets yet', h('p', {}, may('write') ? 'Create the first, or import those that your cluster has.' : 'There is none that you may list.'),
-      may('write') && h('a.button.primary', { href: '#/new' }, 'Create a secret'))
+    ? h('div.first', {}, empty('No secrets yet', h('p', {}, may('write') ? 'Create the first, or import those that your cluster has.' : 'There is none that you may list.'),
+      may('write') && h('a.button.primary', { href: '#/new' }, 'Create a secret')))
     : empty('Choose a secret', h('p', {}, 'Press ', h('kbd', {}, '/'), ' to search, and use the arrow keys to walk the tree.')));
   paths.addEventListener('list', draw, { signal });
   draw();

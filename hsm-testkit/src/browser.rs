@@ -77,7 +77,6 @@ impl Browser {
         let options = json!({
             "binary": tools::CHROMIUM.locate()?,
             "args": flags,
-            "prefs": { "download.default_directory": directory.path() },
         });
         let wanted =
             json!({ "goog:chromeOptions": options, "goog:loggingPrefs": { "browser": "ALL" } });
@@ -93,6 +92,8 @@ impl Browser {
             "Browser.grantPermissions",
             json!({ "permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"] }),
         )?;
+        let downloads = json!({ "behavior": "allow", "downloadPath": browser.directory.path() });
+        browser.devtools("Browser.setDownloadBehavior", downloads)?;
         browser.emulate((1180, 720), "light")?;
         Ok(browser)
     }

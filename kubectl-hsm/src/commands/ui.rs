@@ -115,7 +115,8 @@ impl Relay {
         let service = service_fn(|request| async move {
             let answer = relay.answer(request, &mut *upstream.lock().await).await;
             Ok::<_, Infallible>(answer.unwrap_or_else(|error| {
-                refusal(StatusCode::BAD_GATEWAY, "unreachable", &format!("{error:#}"))
+                let message = format!("{error:#}; `kubectl hsm doctor` says what is wrong");
+                refusal(StatusCode::BAD_GATEWAY, "unreachable", &message)
             }))
         });
         let mut http = http1::Builder::new();

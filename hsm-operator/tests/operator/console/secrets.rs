@@ -58,6 +58,7 @@ fn a_secret_is_created_shown_edited_rolled_back_and_deleted() -> Result<()> {
     console.sees_no("hunter2")?;
     console.click("Hide html")?;
     console.click("Show html")?;
+    console.sees("Hide")?;
     console.click("Keep 5 versions of every secret")?;
     console.sees("keeps up to 5 earlier versions")?;
     assert_eq!(console.text()?.matches(MARKUP).count(), 2);
