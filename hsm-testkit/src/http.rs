@@ -53,6 +53,11 @@ impl Http {
         Self { headers: self.headers.clone(), ..Self::new(&self.base) }
     }
 
+    /// The same client, for routes outside `/api/v1`.
+    pub fn at_root(&self) -> Self {
+        Self { base: self.base.trim_end_matches("/api/v1").into(), ..self.clone() }
+    }
+
     /// The same client, with no headers.
     pub fn bare(&self) -> Self {
         Self { headers: Vec::new(), ..self.clone() }

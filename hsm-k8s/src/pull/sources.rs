@@ -34,7 +34,7 @@ impl Workload for Account {
             return Err(Error::Invalid("no token is issued without an audience".into()));
         }
         let spec = TokenRequestSpec {
-            audiences: vec![audience.into()].into(),
+            audiences: vec![audience.into()],
             expiration_seconds: Some(TOKEN_SECONDS),
             ..Default::default()
         };

@@ -13,6 +13,7 @@ mod mirror;
 mod plugin;
 mod programs;
 mod pull;
+mod relay;
 mod scene;
 
 use std::{path::Path, process::Command};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::{Result, ensure};
-use hsm_testkit::{Node, eventually};
+use hsm_testkit::{Http, Node, eventually};
 use serde_json::{Value, json};
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     site::{APPS, Site, on_site},
     step, text, upkeep,
 };
-use crate::scratch;
+use crate::{relay::Relay, scratch};
 
 const NEW_PIN: &str = "915730";
 const PASSWORD: &str = "correct horse";
@@ -26,6 +26,10 @@ fn the_chart_installs_runs_and_uninstalls_and_the_tokens_outlive_the_cluster() -
         let mut values =
             step("helm install brings up three agents", || site.install_three_tokens())?;
         step("a secret goes from kubectl hsm to an application", || main_path(site))?;
+        let mut plugin = site.command(image::program("kubectl-hsm"));
+        let mut relay = Relay::spawn(plugin.env("BROWSER", "/bin/true"), scratch()?)?;
+        let browser = relay.sign_in()?;
+        step("the console comes through a port-forward", || console(&browser))?;
         step("pods are not root, and can't write their roots", || pods_are_confined(site))?;
         step("an idle installation writes nothing but its Lease", || upkeep::idle(site, state))?;
         site.node_step("plain HTTP from another pod is refused", |_| plain_http(site))?;
@@ -38,6 +42,7 @@ fn the_chart_installs_runs_and_uninstalls_and_the_tokens_outlive_the_cluster() -
             own_node = true;
             upkeep::changed_image(site, &mut values)
         })?;
+        step("the console follows the operator to its new pod", || console(&browser))?;
         step("an uninstall leaves only tokens and Secrets", || {
             upkeep::uninstall(site, &values, state)
         })?;
@@ -101,6 +106,14 @@ fn main_path(site: &Site) -> Result<()> {
         (0..3).all(in_step) && pool["status"]["phase"] == "Ready"
     })?;
     site.plugin(&["doctor"], "").map(drop)
+}
+
+fn console(browser: &Http) -> Result<()> {
+    let uses =
+        eventually("the relay answers", || browser.get("/console/v1/uses/database")?.data(200))?;
+    assert_eq!([&uses[0]["namespace"], &uses[0]["name"]], [APPS, "database"]);
+    assert!(browser.bare().get("/web/")?.body.to_string().contains("main.js"));
+    Ok(())
 }
 
 /// Asks the kernel, and not the pod's spec.

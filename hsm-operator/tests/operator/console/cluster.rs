@@ -190,3 +190,33 @@ fn it_shows_only_what_the_callers_rights_allow() -> Result<()> {
     console.sees("Ask an administrator to bind system:serviceaccount:default:nobody")?;
     console.inspect("no-rights")
 }
+
+#[test]
+fn the_shipped_roles_suffice_to_approve_and_an_edited_measurement_is_refused() -> Result<()> {
+    let scene = Scene::with_policies()?;
+    scene
+        .run(&format!("apply -f {}/../deploy/enrolment-roles.yaml", env!("CARGO_MANIFEST_DIR")))?;
+    scene.run("create clusterrolebinding enrol --clusterrole=hsm-secrets-enrolment --serviceaccount=ops:operator")?;
+    let operator = scene.dev.api.at_root();
+    let approve = |name: &str| {
+        let key = json!({ "fingerprint": format!("sha256:{}", "5e".repeat(32)) });
+        apply(&scene, "HSMMachine", json!({ "name": name }), json!({ "endorsementKey": key }))?;
+        show_boot(&scene, name, 'a')?;
+        let seen = json!({ "version": scene.version_of("hsmmachine", name)? });
+        operator.send("POST", &format!("/console/v1/machines/{name}"), seen.to_string())
+    };
+    approve("first")?.data(200)?;
+    approve("alike")?.data(200)?;
+    let [shared] = &scene.cluster.list("hsmmeasurements", "default", "")?[..] else {
+        panic!("not one")
+    };
+    apply(
+        &scene,
+        "HSMMeasurement",
+        json!({ "name": shared["metadata"]["name"] }),
+        json!({ "pcrs": { "0": "f".repeat(64) } }),
+    )?;
+    assert_eq!(approve("third")?.error(), (409, "approval_refused"));
+    assert_ne!(scene.cluster.get("hsmmachine", "third")?["spec"]["approved"], true);
+    Ok(())
+}

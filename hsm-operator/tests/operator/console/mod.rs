@@ -5,56 +5,22 @@
 mod cluster;
 mod devices;
 mod files;
-mod relay;
 mod secrets;
+mod strangers;
 
-use std::{fs, ops::Deref, path::Path, process::Command};
+use std::{fs, ops::Deref, path::Path};
 
-use anyhow::{Context, Result, ensure};
-use hsm_testkit::{Browser, Dev, Process, eventually};
-use tempfile::TempDir;
+use anyhow::{Result, ensure};
+use hsm_testkit::{Browser, Dev};
 
-use crate::{OPERATOR, scratch};
+use crate::relay::Relay;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
-
-/// `kubectl hsm ui`.
-struct Relay {
-    process: Process,
-    _home: TempDir,
-}
 
 /// A browser with the console open.
 struct Console {
     browser: Browser,
     relay: Option<Relay>,
-}
-
-impl Relay {
-    fn start(env: &[(&str, &str)]) -> Result<Self> {
-        let home = scratch()?;
-        let mut command = Command::new(Path::new(OPERATOR).with_file_name("kubectl-hsm"));
-        command.arg("ui").env_clear().env("HOME", home.path()).env("BROWSER", "/bin/true");
-        let process = Process::spawn(command.envs(env.iter().copied()), &home.path().join("log"))?;
-        Ok(Self { process, _home: home })
-    }
-
-    fn of(dev: &Dev) -> Result<Self> {
-        Self::start(&[("HSM_API_URL", &dev.manifest.url), ("HSM_API_TOKEN", &dev.manifest.token)])
-    }
-
-    /// The last one that it has printed.
-    fn link(&mut self) -> Result<String> {
-        eventually("a link is printed", || {
-            self.process.check_running()?;
-            let log = self.process.log();
-            Ok(log
-                .split_whitespace()
-                .rfind(|it| it.starts_with("http://"))
-                .context("none yet")?
-                .into())
-        })
-    }
 }
 
 impl Console {

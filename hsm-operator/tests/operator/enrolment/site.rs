@@ -224,11 +224,12 @@ impl Site {
     pub(super) fn keep_secret(&self, text: &str) {
         let private = text.rsplit('.').next().unwrap_or(text);
         let forms = [private.into(), STANDARD.encode(private), STANDARD.encode(text)];
-        self.secrets.lock().unwrap().extend(forms);
+        self.secrets.lock().expect("no holder has panicked").extend(forms);
     }
 
     pub(super) fn check_that_logs_hold_no_secret(&self) -> Result<()> {
-        let (mut logs, secrets) = (self.dev.logs()?, self.secrets.lock().unwrap());
+        let (mut logs, secrets) =
+            (self.dev.logs()?, self.secrets.lock().expect("no holder has panicked"));
         for entry in fs::read_dir(&self.directory)? {
             let path = entry?.path();
             if path.extension().is_some_and(|it| it == "log") {

@@ -71,7 +71,7 @@ pub(super) fn overlapping_requests_leave_one_token(site: &Site) -> Result<()> {
     let answers: Vec<_> = thread::scope(|scope| {
         let threads =
             Vec::from_iter(proofs.iter().map(|it| scope.spawn(|| site.join("eager", it))));
-        threads.into_iter().map(|it| it.join().unwrap()).collect()
+        threads.into_iter().map(|it| it.join().expect("no thread panics")).collect()
     });
     for error in answers.iter().filter_map(|it| it.as_ref().err()) {
         ensure!(error.to_string().contains("503"), "{error}");

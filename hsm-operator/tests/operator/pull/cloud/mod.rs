@@ -62,7 +62,7 @@ impl Cloud {
             Self { url: format!("http://{}", listener.local_addr()?), state: Arc::default() };
         let state = cloud.state.clone();
         let routes = Router::new().fallback(move |method, uri, headers, body| {
-            std::future::ready(state.lock().unwrap().answer(&Request {
+            std::future::ready(state.lock().expect("no holder has panicked").answer(&Request {
                 method,
                 uri,
                 headers,
@@ -75,13 +75,13 @@ impl Cloud {
     }
 
     pub(super) fn set_fault(&self, fault: Option<Fault>) {
-        self.state.lock().unwrap().fault = fault;
+        self.state.lock().expect("no holder has panicked").fault = fault;
     }
 
     /// The paths that were asked since the last call.
     #[track_caller]
     pub(super) fn asked(&self) -> Vec<String> {
-        let state = &mut *self.state.lock().unwrap();
+        let state = &mut *self.state.lock().expect("no holder has panicked");
         assert_eq!(state.violations, [""; 0]);
         std::mem::take(&mut state.asked)
     }
@@ -96,7 +96,7 @@ impl State {
             .clone()
             .filter(|it| if path == "/" { it.route == "ECR" } else { path.ends_with(it.route) })
         {
-            return (StatusCode::from_u16(status).unwrap(), header.map(|it| [it]), body)
+            return (StatusCode::from_u16(status).expect("a status"), header.map(|it| [it]), body)
                 .into_response();
         }
         let route = || match path.split('/').nth(1) {
