@@ -29,9 +29,13 @@ export function conflict(base, mine, theirs, ...choices) {
     return Object.hasOwn(base.data, key) ? 'changed' : 'added';
   };
   const clash = h('span.bad', {}, 'Yours would replace theirs');
+  // A key that was renamed here, and given a new value there.
+  const moved = new Map([...theirKeys.keys()].filter((key) => myKeys.get(key) === null).map((key) => [base.data[key], key]));
   const rows = [...new Set([...theirKeys.keys(), ...myKeys.keys()])].map((key) => {
     const clashes = myKeys.has(key) && theirKeys.has(key) && myKeys.get(key) !== theirKeys.get(key);
-    return [key, did(theirKeys, key), did(myKeys, key), clashes && clash.cloneNode(true)];
+    const former = myKeys.get(key) && moved.get(myKeys.get(key));
+    const outdated = former && h('span.bad', {}, `It has the value of ${former} from before their change`);
+    return [key, did(theirKeys, key), did(myKeys, key), clashes ? clash.cloneNode(true) : outdated];
   });
   const described = [theirs, mine].map((it) => descriptionOf(it) !== descriptionOf(base));
   if (described.includes(true)) {

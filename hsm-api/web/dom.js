@@ -31,7 +31,9 @@ const label = (control) => control.getAttribute('aria-label') ?? control.textCon
 export function fill(element, ...children) {
   const focused = element.contains(document.activeElement) && label(document.activeElement);
   element.replaceChildren(...shown(children));
-  if (focused) [...element.querySelectorAll('a, button')].find((it) => label(it) === focused)?.focus();
+  if (focused === false) return;
+  const same = [...element.querySelectorAll('a, button')].find((it) => label(it) === focused);
+  (same ?? element.closest('main'))?.focus({ preventScroll: true });
 }
 
 /** @param {number} count @param {string} noun */
@@ -42,7 +44,7 @@ export const when = (time) =>
   h('time', { datetime: time }, new Date(time).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' }));
 
 /** What stands in backticks becomes code. @param {string} text */
-const withCode = (text) => text.split('`').map((part, at) => (at % 2 ? h('code', {}, part) : part));
+export const withCode = (text) => text.split('`').map((part, at) => (at % 2 ? h('code', {}, part) : part));
 
 /** @param {'error' | 'warning' | 'note'} kind @param {string} text @param {Child[]} more */
 export const notice = (kind, text, ...more) =>
@@ -82,12 +84,14 @@ export function button(text, action, { kind, about } = {}) {
   element.addEventListener('click', async () => {
     if (element.ariaDisabled) return;
     element.ariaDisabled = 'true';
+    toast('');
     try {
       await action();
     } catch (error) {
       toast(`${text} has failed: ${error.message}.`, 15);
     } finally {
       element.ariaDisabled = null;
+      if (document.activeElement === document.body) document.querySelector('main').focus({ preventScroll: true });
     }
   });
   return element;

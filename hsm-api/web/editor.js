@@ -4,9 +4,12 @@ import { call, currentSecret, secretRoute, unchanged } from './api.js';
 import { changedKeys, conflict, descriptionOf } from './conflict.js';
 import { button, failure, fill, h, loading, notice, toast } from './dom.js';
 import { Keys, VERBATIM } from './keys.js';
+import { absent } from './secret.js';
 import { linkTo } from './tree.js';
 
 /** @typedef {import('./main.js').Page} Page @typedef {import('./conflict.js').Content} Content */
+
+const IN_DOUBT = ['unreachable', 'outcome_unknown'];
 
 /** @param {Page} page */
 export const newPage = (page) => new Editor(page, { data: {}, metadata: {} });
@@ -17,7 +20,7 @@ export async function editPage(page) {
   try {
     const base = await currentSecret(page.path);
     if (base) new Editor(page, base);
-    else if (!page.signal.aborted) location.replace(linkTo(page.path));
+    else fill(page.element, absent(page.path));
   } catch (error) {
     fill(page.element, h('h1', {}, `Edit ${page.path}`), failure('It can’t be edited now', error, button('Try again', () => editPage(page))));
   }
@@ -82,7 +85,7 @@ class Editor {
     } catch (error) {
       const isRace = ['precondition_failed', 'secret_not_found'].includes(error.code);
       const explained = isRace ? this.#explainRace(mine) : Promise.reject(error);
-      fill(this.#said, await explained.catch((cause) => failure('It is not saved', cause)));
+      fill(this.#said, await explained.catch((cause) => failure(IN_DOUBT.includes(cause.code) ? 'Saving is not confirmed' : 'It is not saved', cause)));
       this.#said.focus();
     }
   }

@@ -10,7 +10,7 @@ const SECRET_LIMIT = 1 << 20;
 export const VERBATIM = { spellcheck: 'false', autocomplete: 'off', autocapitalize: 'none', autocorrect: 'off' };
 
 export class Keys {
-  /** @type {Map<Element, {name: HTMLInputElement, value: string}>} */
+  /** @type {Map<Element, {name: HTMLInputElement, value: () => string}>} */
   #rows = new Map();
   #list = h('div.keys');
   #said = h('div');
@@ -28,17 +28,17 @@ export class Keys {
 
   /** @returns {[string, string][]} each key with its value in base64, but for rows left blank */
   get entries() {
-    return [...this.#rows.values()].map((row) => [row.name.value, row.value]).filter(([key, value]) => key || value);
+    return [...this.#rows.values()].map((row) => [row.name.value, row.value()]).filter(([key, value]) => key || value);
   }
 
   /** @param {string} key @param {string} value */
   #add(key, value) {
-    const row = { name: h('input', { ...VERBATIM, value: key, placeholder: 'Key', 'aria-label': 'Key' }), value };
+    const row = { name: h('input', { ...VERBATIM, value: key, placeholder: 'Key', 'aria-label': 'Key' }), value: () => value };
     const place = h('div.value');
     const reveal = () => {
       const area = h('textarea', { ...VERBATIM, rows: 1, placeholder: 'Value', 'aria-label': key ? `Value of ${key}` : 'Value' });
-      area.value = textOf(row.value);
-      area.addEventListener('input', () => (row.value = encoded(area.value)));
+      area.value = textOf(value);
+      area.addEventListener('input', () => (row.value = () => encoded(area.value)));
       fill(place, area);
       return area;
     };
@@ -67,7 +67,7 @@ export class Keys {
     const names = new Set(entries.map(([key]) => key));
     const replaced = this.entries.map(([key]) => key).filter((key) => names.has(key));
     for (const [element, { name, value }] of this.#rows) {
-      if (names.has(name.value) || (!name.value && !value)) this.#remove(element);
+      if (names.has(name.value) || (!name.value && !value())) this.#remove(element);
     }
     entries.forEach(([key, value]) => this.#add(key, value));
     return notice('note', `Added ${counted(entries.length, 'key')}${replaced.length ? `, replacing ${replaced.join(', ')}` : ''}. Save to store that.`);

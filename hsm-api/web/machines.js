@@ -10,14 +10,14 @@ const TONES = { pending: 'fair', revoked: 'poor' };
 /** @param {import('./main.js').Page} page */
 export function machinesPage({ element, signal }) {
   const title = () => h('h1', {}, 'Machines');
-  const none = (...how) => empty('No machine has asked to enrol', h('p', {}, how));
+  const none = (headline, ...how) => empty(headline, h('p', {}, how));
   const pendingFirst = (a, b) => (b.stage === 'pending') - (a.stage === 'pending');
   keepFresh(element, signal, () => get('console/v1/machines'),
     (machines) => (machines.length
       ? [title(), table(['Name', 'State', 'Identity', 'Address', ''], machines.sort(pendingFirst).map(row))]
-      : none('Turn on enrolment in the chart, and run ', h('code', {}, 'hsm-agent enrol'), ' on a machine. It then shows up here.')),
+      : none('No machine has asked to enrol', 'Turn on enrolment in the chart, and run ', h('code', {}, 'hsm-agent enrol'), ' on a machine. It then shows up here.')),
     (error) => (error.code === 'no_cluster'
-      ? none('This operator runs without a cluster. Start it with ', h('code', {}, '--kubeconfig'), ' to enrol machines.')
+      ? none('This operator runs without a cluster', 'Start it with ', h('code', {}, '--kubeconfig'), ' to enrol machines.')
       : [title(), failure('They can’t be listed, and this page keeps trying', error)]));
 }
 

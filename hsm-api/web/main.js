@@ -27,7 +27,7 @@ const PAGES = new Map([
   ['machines', { show: machinesPage, title: 'Machines', menu: 'machines', verb: 'approve' }],
 ]);
 
-let [tree, page, shownHash] = [];
+let [shownAt, tree, page] = [0];
 let [frameLife, pageLife] = [new AbortController(), new AbortController()];
 
 /** @param {Page} page */
@@ -51,7 +51,7 @@ function showPage() {
   const { show, title, menu, verb } = PAGES.get(isWhole ? name : '');
   const isAllowed = verb ? may(verb) : me.rights.length > 0;
   pageLife.abort();
-  [pageLife, shownHash] = [new AbortController(), location.hash];
+  [pageLife, shownAt] = [new AbortController(), position()];
   page = { element: h('div'), path, signal: pageLife.signal };
   document.title = `${title} · hsm-secrets`;
   document.body.classList.toggle('start', show === startPage && isAllowed);
@@ -70,7 +70,7 @@ function showFrame() {
   const health = h('span');
   const link = (name, ...more) => h('a', { href: `#/${name}` }, PAGES.get(name).title, more);
   fill(nav, me.rights.length > 0 && [link(''), link('devices', health)], may('approve') && link('machines'));
-  fill(document.getElementById('who'), h('span', { title: me.name }, me.name.replace(/^system:serviceaccount:/, '')), button('Sign out', signOut));
+  fill(document.getElementById('who'), h('span', { title: me.name }, me.name.replace(/^system:serviceaccount:/, '')), button('Sign out', async () => (await mayLeave()) && signOut()));
   const warning = () => h('span.badge.fair', {}, 'check');
   keepFresh(health, frameLife.signal, async () => (await get('api/v1/health')).status, (status) => status !== 'healthy' && warning(), warning);
   if (may('list')) watchPaths(frameLife.signal, checkRights);
@@ -85,16 +85,23 @@ async function checkRights() {
   if (!page.hasUnsavedWork?.()) showPage();
 }
 
+async function mayLeave() {
+  if (page.hasUnsavedWork?.() && !(await confirmed('Leave this page?', 'Leave', h('p', {}, 'What is not stored yet is lost.')))) return false;
+  page.hasUnsavedWork = undefined;
+  return true;
+}
+
+/** Numbers the entries of the history, so that a step which is declined can be taken back. */
+function position() {
+  if (history.state === null) history.replaceState(shownAt + 1, '');
+  return history.state;
+}
+
 async function navigate() {
   if (takeTokenFromAddress()) return location.reload();
-  if (!tree) return;
-  if (page.hasUnsavedWork?.()) {
-    const wanted = location.hash;
-    history.replaceState(null, '', shownHash);
-    if (!(await confirmed('Leave this page?', 'Leave', h('p', {}, 'What is not stored yet is lost.')))) return;
-    history.replaceState(null, '', wanted);
-  }
-  showPage();
+  if (!tree || (position() === shownAt && page.hasUnsavedWork?.())) return;
+  if (await mayLeave()) showPage();
+  else history.go(shownAt - position());
 }
 
 async function start() {

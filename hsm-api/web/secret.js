@@ -25,11 +25,12 @@ export function secretPage({ element, path, signal }) {
       const [{ history, stale }, { metadata }] = await Promise.all(['history', 'metadata'].map((it) => get(`${secretRoute(path)}/${it}?stale=true`)));
       const [current, state] = [history[0], JSON.stringify([history, stale])];
       if (mine !== turn || state === shown) return;
+      if (element.querySelector('pre')) toast(`This is now version ${current.version}, so its values are hidden again.`);
       shown = state;
       fill(element, back(), head(current.revision),
         stale && notice('warning', 'Too few devices answer to prove that this is current.'),
         about(metadata, current),
-        h('h2', {}, 'Keys'), h('div.keys', {}, current.keys.map((key) => keyRow(path, key))),
+        h('h2', {}, 'Keys'), unfitKey(current.keys), h('div.keys', {}, current.keys.map((key) => keyRow(path, key))),
         h('h2', {}, 'Used by'), uses,
         h('h2', {}, 'History'), historySection(path, history));
     } catch (error) {
@@ -46,7 +47,7 @@ export function secretPage({ element, path, signal }) {
 }
 
 /** @param {string} path */
-const absent = (path) =>
+export const absent = (path) =>
   empty(`There is no secret at ${path}`, h('p', {}, 'It may have been deleted or moved. Search for another.'),
     may('write', path) && h('a.button.primary', { href: `#/new/${path}` }, 'Create it'));
 
@@ -57,6 +58,12 @@ function about({ description, labels }, { version, writtenAt }) {
     description && h('p.description', {}, description),
     h('p.quiet', {}, `Version ${version}, written `, when(writtenAt), ' ', own.map(([name, value]) => h('span.tag', {}, `${name}=${value}`))),
   ];
+}
+
+/** @param {string[]} keys */
+function unfitKey(keys) {
+  const key = keys.find((it) => !/^(?!\.$|\.\.)[\w.-]+$/.test(it));
+  return key && notice('warning', `With the key “${key}”, this secret can’t be synced or exported. Use only A-Z a-z 0-9 - _ . and don’t start with two dots.`);
 }
 
 /** @param {string} path @param {string} key */

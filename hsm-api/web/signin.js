@@ -1,8 +1,9 @@
 // The token, which lasts as long as the tab.
 
-import { failure, fill, h, notice, openDialog } from './dom.js';
+import { failure, fill, h, notice, openDialog, withCode } from './dom.js';
 
 const ITEM = 'hsm-token';
+const WHOAMI = 'api/v1/auth/whoami';
 const KUBERNETES_TOKEN = /^eyJ[\w-]+\.[\w-]+\.[\w-]+$/;
 
 export const storedToken = () => sessionStorage.getItem(ITEM);
@@ -23,11 +24,11 @@ export function signOut() {
 
 /** @param {string} route @param {RequestInit} init */
 async function ask(route, init) {
-  const response = await fetch(`../api/v1/auth/${route}`, init).catch(() => {
+  const response = await fetch(`../${route}`, init).catch(() => {
     throw new Error('the operator does not answer');
   });
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error.message);
+  if (!response.ok) throw Object.assign(new Error(answer.error.message), { code: answer.error.code });
   return answer;
 }
 
@@ -35,45 +36,64 @@ async function ask(route, init) {
 async function check(typed) {
   if (!/^[!-~]+$/.test(typed)) throw new Error('a token is one word of ASCII; paste it again');
   if (KUBERNETES_TOKEN.test(typed)) {
-    return (await ask('token', { method: 'POST', body: JSON.stringify({ k8s_token: typed }) })).token;
+    return (await ask('api/v1/auth/token', { method: 'POST', body: JSON.stringify({ k8s_token: typed }) })).token;
   }
-  await ask('whoami', { headers: { Authorization: `Bearer ${typed}` } });
+  await ask(WHOAMI, { headers: { Authorization: `Bearer ${typed}` } });
   return typed;
 }
+
+/** @param {string} typed @returns {Promise<string>} the key that a link of `kubectl hsm ui` gives */
+async function redeem(typed) {
+  const [, origin, route] = typed.match(/^(http:\/\/[^/]+)\/(open\/\w+)$/) ?? [];
+  if (!route) throw new Error('that is no link of `kubectl hsm ui`');
+  if (origin !== location.origin) throw new Error(`that link is for another port; run \`kubectl hsm ui --port ${location.port}\``);
+  return (await ask(route, { method: 'POST' })).token;
+}
+
+const DIRECTLY = {
+  advice: 'Run `kubectl hsm ui`, which opens the console signed in. Or paste a token from `kubectl create token NAME`, or the operator’s own.',
+  field: 'Token',
+  obtain: check,
+};
+
+const BY_RELAY = {
+  advice: 'Each link works once, for one tab. Paste the last one that `kubectl hsm ui` has printed.',
+  field: 'Link',
+  obtain: redeem,
+};
 
 let waiting;
 
 /**
  * Asks for a token, once for all the calls that wait for one.
- * @param {{message: string}} [refusal] @returns {Promise<string>}
+ * @param {{code: string, message: string}} [refusal] @returns {Promise<string>}
  */
 export function signIn(refusal) {
-  waiting ??= new Promise((resolve) => askForToken(refusal, resolve)).finally(() => (waiting = null));
+  waiting ??= (async () => {
+    const { code } = refusal ?? (await ask(WHOAMI).catch((error) => error));
+    return new Promise((resolve) => (code === 'link_needed' ? askForToken(BY_RELAY, null, resolve) : askForToken(DIRECTLY, refusal, resolve)));
+  })().finally(() => (waiting = null));
   return waiting;
 }
 
-/** @param {{message: string} | undefined} refusal @param {(token: string) => void} done */
-function askForToken(refusal, done) {
+/** @param {typeof DIRECTLY} way @param {?{message: string}} refusal @param {(token: string) => void} done */
+function askForToken(way, refusal, done) {
   const input = h('input', { type: 'password', autocomplete: 'off', required: true });
   const said = h('div', {}, refusal && notice('warning', `You are signed out: ${refusal.message}.`));
   let token;
   const submit = async (event) => {
     event.preventDefault();
     try {
-      token = await check(input.value.trim());
+      token = await way.obtain(input.value.trim());
       dialog.close();
     } catch (error) {
       fill(said, failure('That did not work', error));
     }
   };
-  const dialog = openDialog(
-    'Sign in',
-    h('p', {}, 'Run ', h('code', {}, 'kubectl hsm ui'), ', which opens this page signed in. Or paste a token from ',
-      h('code', {}, 'kubectl create token NAME'), ', or the operator’s own.'),
-    h('form', { submit }, h('label', {}, 'Token', input), said, h('div.actions', {}, h('button.primary', {}, 'Sign in'))),
-  );
+  const dialog = openDialog('Sign in', h('p', {}, withCode(way.advice)),
+    h('form', { submit }, h('label', {}, way.field, input), said, h('div.actions', {}, h('button.primary', {}, 'Sign in'))));
   dialog.addEventListener('close', () => {
-    if (!token) return askForToken(refusal, done);
+    if (!token) return askForToken(way, refusal, done);
     sessionStorage.setItem(ITEM, token);
     done(token);
     dispatchEvent(new Event('signedin'));

@@ -1,11 +1,11 @@
-// The secrets as a tree. Only the rows that are unfolded exist in the page.
+// The secrets as a tree. Only the rows that are unfolded, and not far below the screen, exist in the page.
 
 import { counted, failure, fill, h, loading, notice } from './dom.js';
 import { paths } from './paths.js';
 import { may } from './rights.js';
 
-/** More than anyone scrolls through, and few enough to draw between two keystrokes. */
-const MOST_ROWS = 1500;
+/** Rows are drawn so many at a time, as scrolling nears them. More would be felt at each keystroke. */
+const BATCH = 80;
 
 /** @typedef {{id: string, name: string, level: number, count?: number, open?: boolean}} Row */
 
@@ -38,6 +38,7 @@ export class Tree {
   #list = h('div', { role: 'tree', 'aria-label': 'Secrets' });
   #notes = h('div', { role: 'status' });
   #sorted = [];
+  #rows = [];
   /** While searching, folders start open; so these are the ones that were toggled. */
   #toggled = { browsing: new Set(), searching: new Set() };
   #selected;
@@ -50,7 +51,13 @@ export class Tree {
     fill(aside, h('div.tools', {}, this.#search, actions), this.#notes, this.#list);
     this.#search.addEventListener('input', () => {
       this.#toggled.searching.clear();
+      this.#cursor = undefined;
+      this.#list.replaceChildren();
       this.#draw();
+    });
+    this.#list.addEventListener('scroll', () => {
+      const { scrollHeight, scrollTop, clientHeight, childElementCount } = this.#list;
+      if (scrollHeight - scrollTop < 2 * clientHeight) this.#extend(childElementCount + BATCH);
     });
     this.#search.addEventListener('keydown', (event) => this.#leaveSearch(event));
     this.#list.addEventListener('keydown', (event) => this.#move(event));
@@ -66,6 +73,7 @@ export class Tree {
     this.#cursor = path ?? this.#cursor;
     foldersOf(path ?? '').forEach((folder) => this.#toggled.browsing.add(folder));
     this.#draw();
+    this.#list.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: 'nearest' });
   }
 
   get #words() {
@@ -81,18 +89,25 @@ export class Tree {
   #draw() {
     const [words, { browsing, searching }] = [this.#words, this.#toggled];
     const found = this.#sorted.filter((path) => words.every((word) => path.toLowerCase().includes(word)));
-    const rows = rowsOf(found, (folder) => (words.length ? !searching.has(folder) : browsing.has(folder)));
+    this.#rows = rowsOf(found, (folder) => (words.length ? !searching.has(folder) : browsing.has(folder)));
     const hadFocus = this.#list.contains(document.activeElement);
-    const items = rows.slice(0, MOST_ROWS).map((row) => this.#item(row));
-    this.#list.replaceChildren(...items);
-    const stop = items.find((it) => it.dataset.id === this.#cursor) ?? items[0];
+    const at = Math.max(0, this.#rows.findIndex((row) => row.id === this.#cursor));
+    const count = Math.max(at + BATCH, this.#list.childElementCount);
+    this.#list.replaceChildren(...this.#rows.slice(0, count).map((row) => this.#item(row)));
+    const stop = this.#list.children[at];
     if (stop) stop.tabIndex = 0;
     if (hadFocus) stop?.focus({ preventScroll: true });
-    fill(this.#notes, this.#remarks(found.length, rows.length));
+    fill(this.#notes, this.#remarks(found.length));
   }
 
-  /** @param {number} found @param {number} rows */
-  #remarks(found, rows) {
+  /** @param {number} count @returns {Element | null} the last row that is drawn */
+  #extend(count) {
+    this.#list.append(...this.#rows.slice(this.#list.childElementCount, count).map((row) => this.#item(row)));
+    return this.#list.lastChild;
+  }
+
+  /** @param {number} found */
+  #remarks(found) {
     if (!may('list')) return notice('note', 'You may not list secrets. Type a whole path, and press Enter.');
     const count = found === this.#sorted.length ? counted(found, 'secret') : `${found} of ${counted(this.#sorted.length, 'secret')}`;
     return [
@@ -100,7 +115,6 @@ export class Tree {
       paths.stale && !paths.error && notice('warning', 'Too few devices answer to prove that this list is complete.'),
       paths.all ? h('p.quiet.count', {}, count) : !paths.error && loading(),
       paths.all?.size > 0 && found === 0 && h('p.quiet', {}, 'No path matches. Try fewer letters.'),
-      rows > MOST_ROWS && notice('note', `These are the first ${counted(MOST_ROWS, 'row')}. Search to find the others.`),
     ];
   }
 
@@ -139,7 +153,7 @@ export class Tree {
       ArrowDown: () => this.#focus(item.nextSibling),
       ArrowUp: () => this.#focus(item.previousSibling),
       Home: () => this.#focus(this.#list.firstChild),
-      End: () => this.#focus(this.#list.lastChild),
+      End: () => this.#focus(this.#extend(Infinity)),
       ArrowRight: () => (item.ariaExpanded === 'false' ? this.#toggle(item) : item.ariaExpanded && this.#focus(item.nextSibling)),
       ArrowLeft: () => (item.ariaExpanded === 'true' ? this.#toggle(item) : this.#focus(parent())),
       Enter: () => item.click(),

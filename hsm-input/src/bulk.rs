@@ -80,8 +80,7 @@ pub fn parse_bulk(bytes: &[u8], prefix: &str) -> Result<Bulk, Problem> {
         }
     }
     if bulk.secrets.is_empty() {
-        let cause =
-            "the file is empty of Kubernetes Secrets, and no export of Bitwarden's Secrets Manager";
+        let cause = "the file is empty, or holds neither Kubernetes Secrets nor an export of Bitwarden's Secrets Manager";
         return Err(Problem::new(cause).with(Remedy::ReadAsKeys));
     }
     Ok(bulk)

@@ -105,7 +105,7 @@ impl Syntax {
             Self::Yaml => yaml::parse(&text)?,
         };
         if parsed.pairs.is_empty() {
-            return Err(Problem::new("the file is empty of entries; give at least one"));
+            return Err(Problem::new("the file is empty: it has no key; give at least one"));
         }
         Ok(parsed)
     }

@@ -14,20 +14,26 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    pub(crate) fn start(env: &[(&str, &str)]) -> Result<Self> {
+    pub(crate) fn start(env: &[(&str, &str)], port: u16) -> Result<Self> {
         let home = scratch()?;
         let mut command = Command::new(Path::new(OPERATOR).with_file_name("kubectl-hsm"));
         command.env_clear().env("HOME", home.path()).env("BROWSER", "/bin/true");
-        Self::spawn(command.envs(env.iter().copied()), home)
+        Self::spawn(command.envs(env.iter().copied()), port, home)
     }
 
-    pub(crate) fn spawn(plugin: &mut Command, home: TempDir) -> Result<Self> {
-        let process = Process::spawn(plugin.arg("ui"), &home.path().join("log"))?;
+    pub(crate) fn spawn(plugin: &mut Command, port: u16, home: TempDir) -> Result<Self> {
+        let process = Process::spawn(
+            plugin.args(["ui", "--port", &port.to_string()]),
+            &home.path().join("log"),
+        )?;
         Ok(Self { process, _home: home })
     }
 
-    pub(crate) fn of(dev: &Dev) -> Result<Self> {
-        Self::start(&[("HSM_API_URL", &dev.manifest.url), ("HSM_API_TOKEN", &dev.manifest.token)])
+    pub(crate) fn of(dev: &Dev, port: u16) -> Result<Self> {
+        Self::start(
+            &[("HSM_API_URL", &dev.manifest.url), ("HSM_API_TOKEN", &dev.manifest.token)],
+            port,
+        )
     }
 
     /// The last one that it has printed.

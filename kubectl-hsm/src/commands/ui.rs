@@ -22,7 +22,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use serde_json::json;
+use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -99,13 +99,21 @@ fn is_same(offered: Option<&str>, expected: &str) -> bool {
     offered.is_some_and(|it| it.as_bytes().ct_eq(expected.as_bytes()).into())
 }
 
-/// In the operator's envelope, so that the console shows it.
-fn refusal(status: StatusCode, code: &str, message: &str) -> Answer {
-    let body = json!({ "success": false, "error": { "code": code, "message": message } });
+fn in_json(status: StatusCode, body: &Value) -> Answer {
     let mut answer = Response::new(Either::Right(body.to_string().into()));
     *answer.status_mut() = status;
     answer.headers_mut().extend("application/json".parse().map(|kind| (CONTENT_TYPE, kind)));
     answer
+}
+
+/// In the operator's envelope, so that the console shows it.
+fn refusal(status: StatusCode, code: &str, message: &str) -> Answer {
+    in_json(status, &json!({ "success": false, "error": { "code": code, "message": message } }))
+}
+
+fn link_needed() -> Answer {
+    let message = "a link works once; use the last one that `kubectl hsm ui` has printed";
+    refusal(StatusCode::UNAUTHORIZED, "link_needed", message)
 }
 
 impl Relay {
@@ -132,14 +140,13 @@ impl Relay {
         let (parts, body) = request.into_parts();
         let path = parts.uri.path();
         if let Some(offered) = path.strip_prefix("/open/") {
-            return self.open(offered).await;
+            return self.open(&parts.method, offered).await;
         }
         let offered = parts.headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok());
         let has_key = is_same(offered.and_then(|it| it.strip_prefix("Bearer ")), &self.key);
         let is_a_page = parts.method == Method::GET && (path == "/" || path.starts_with("/web"));
         if !has_key && !is_a_page {
-            let message = "open the last link that `kubectl hsm ui` has printed";
-            return Ok(refusal(StatusCode::UNAUTHORIZED, "link_needed", message));
+            return Ok(link_needed());
         }
         let body = Limited::new(body, BODY_LIMIT)
             .collect()
@@ -154,15 +161,27 @@ impl Relay {
         Ok(answer.map(Either::Left))
     }
 
-    async fn open(&self, offered: &str) -> Result<Answer> {
-        let (mut code, mut page) = (self.code.lock().await, "/web/".to_owned());
-        if is_same(Some(offered), &code) {
+    /// Whether this is the code of the last link, which is then spent.
+    async fn redeem(&self, offered: &str) -> bool {
+        let mut code = self.code.lock().await;
+        let is_good = is_same(Some(offered), &code);
+        if is_good {
             *code = random_word();
-            page = format!("/web/#token={}", *self.key);
             // With nobody left to read it, the tab that is opening must still be served.
             let next = format!("For another tab: {}\n", link(self.address, &code));
             drop(crate::output::emit(next.as_bytes()));
         }
+        is_good
+    }
+
+    /// A page that is open already posts the link, so that it need not be left.
+    async fn open(&self, method: &Method, offered: &str) -> Result<Answer> {
+        let page = match (method == Method::POST, self.redeem(offered).await) {
+            (true, true) => return Ok(in_json(StatusCode::OK, &json!({ "token": *self.key }))),
+            (true, false) => return Ok(link_needed()),
+            (false, true) => format!("/web/#token={}", *self.key),
+            (false, false) => "/web/".into(),
+        };
         let redirection = Response::builder().status(StatusCode::SEE_OTHER).header(LOCATION, page);
         Ok(redirection.body(Either::Right(Full::default()))?)
     }

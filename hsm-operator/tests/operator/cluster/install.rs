@@ -27,7 +27,7 @@ fn the_chart_installs_runs_and_uninstalls_and_the_tokens_outlive_the_cluster() -
             step("helm install brings up three agents", || site.install_three_tokens())?;
         step("a secret goes from kubectl hsm to an application", || main_path(site))?;
         let mut plugin = site.command(image::program("kubectl-hsm"));
-        let mut relay = Relay::spawn(plugin.env("BROWSER", "/bin/true"), scratch()?)?;
+        let mut relay = Relay::spawn(plugin.env("BROWSER", "/bin/true"), 0, scratch()?)?;
         let browser = relay.sign_in()?;
         step("the console comes through a port-forward", || console(&browser))?;
         step("pods are not root, and can't write their roots", || pods_are_confined(site))?;

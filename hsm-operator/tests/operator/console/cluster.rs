@@ -69,10 +69,10 @@ fn a_secret_shows_its_users_and_a_machine_is_approved_as_it_was_seen() -> Result
     scene.run("create clusterrole approver --verb=patch --resource=hsmmachines")?;
     scene.run("create clusterrolebinding approver --clusterrole=approver --serviceaccount=default:kubectl-hsm")?;
     let kubeconfig = scene.cluster.kubeconfig().to_string_lossy();
-    let console = Console::through(Relay::start(&[
-        ("HSM_API_URL", &scene.dev.manifest.url),
-        ("KUBECONFIG", &kubeconfig),
-    ])?)?;
+    let console = Console::through(Relay::start(
+        &[("HSM_API_URL", &scene.dev.manifest.url), ("KUBECONFIG", &kubeconfig)],
+        0,
+    )?)?;
     console.go("secret/prod/smtp")?;
     console.sees("HSMSecret unrelated")?;
     console.sees("missing")?;

@@ -65,6 +65,7 @@ fn an_import_replaces_only_what_was_shown_and_ticked() -> Result<()> {
     let secret = |name| format!("kind: Secret\nmetadata:\n  name: {name}\nstringData:\n  k: new\n");
     let file = ["fresh", "kept", "ticked", "same", "raced"].map(secret).join("---\n");
     let console = Console::open(&dev)?;
+    console.sees("3 secrets")?;
     console.click("Import")?;
     console.upload("Choose a file", "bad.yaml", secret(MARKUP))?;
     console.sees(&format!("\"{MARKUP}\" can't be a secret's name"))?;
@@ -73,6 +74,7 @@ fn an_import_replaces_only_what_was_shown_and_ticked() -> Result<()> {
     console.sees("5 secrets in secrets.yaml")?;
     console.fill("Put this before each name", "in/")?;
     console.sees("in/same\tk\tthere already")?;
+    console.sees("2 new, 2 different, 1 there already")?;
     console.click("Replace in/ticked")?;
     console.inspect("import")?;
     assert!(dev.api.read("in/fresh")?.is_null());

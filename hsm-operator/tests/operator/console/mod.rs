@@ -32,7 +32,7 @@ impl Console {
     }
 
     fn open(dev: &Dev) -> Result<Self> {
-        Self::through(Relay::of(dev)?)
+        Self::through(Relay::of(dev, 0)?)
     }
 
     fn go(&self, page: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Finding, reading and changing secrets.
 
-use anyhow::Result;
-use hsm_testkit::{Dev, keys::*};
+use anyhow::{Result, ensure};
+use hsm_testkit::{Dev, eventually, keys::*};
 use serde_json::{Value, json};
 
 use super::{Console, MARKUP};
@@ -9,6 +9,13 @@ use crate::{scratch, start};
 
 fn description(dev: &Dev, path: &str) -> Result<Value> {
     Ok(dev.api.secret("GET", path, "")?.data(200)?["metadata"]["description"].take())
+}
+
+fn await_address(console: &Console, hash: &str) -> Result<()> {
+    eventually("the step is taken back", || {
+        ensure!(console.run("return location.hash")? == hash);
+        Ok(())
+    })
 }
 
 #[test]
@@ -73,6 +80,14 @@ fn a_secret_is_created_shown_edited_rolled_back_and_deleted() -> Result<()> {
     console.click("Devices")?;
     console.sees("Leave this page?")?;
     console.press([ESCAPE])?;
+    await_address(&console, "#/edit/team/db")?;
+    console.run("history.back()")?;
+    console.sees("Leave this page?")?;
+    console.press([ESCAPE])?;
+    await_address(&console, "#/edit/team/db")?;
+    console.click("Sign out")?;
+    console.sees("Leave this page?")?;
+    console.press([ESCAPE])?;
     console.click("Save")?;
     console.sees("Version 2")?;
     assert_eq!(dev.api.read("team/db")?, json!({ "html": "second" }));
@@ -135,6 +150,14 @@ fn an_edit_that_lost_a_race_shows_the_conflict_and_loses_nothing() -> Result<()>
     console.sees("Used by")?;
     assert_eq!(dev.api.read("db")?, json!({ "password": "again", "host": "b", "port": "1" }));
 
+    console.click("Edit")?;
+    console.fill("Key", "the port")?;
+    dev.api.put("db", json!({ "password": "again", "host": "b", "port": "2" }))?;
+    console.click("Save")?;
+    console.sees("It has the value of port from before their change")?;
+    console.click("Save mine on top")?;
+    console.sees("With the key “the port”, this secret can’t be synced")?;
+
     console.click("Delete")?;
     dev.api.put("db", merged.clone())?;
     console.click("Delete it")?;
@@ -169,7 +192,10 @@ fn a_thousand_secrets_are_searched_and_walked_by_keyboard() -> Result<()> {
     assert_eq!((focused()?, rows()?), ("team-9/".into(), 17.into()));
 
     console.press("/KEY".chars())?;
-    assert_eq!(rows()?, 1080);
+    assert_eq!(rows()?, 80);
+    console.press([DOWN, END])?;
+    assert_eq!((focused()?, rows()?), ("team-9/app-6/key-979".into(), 1080.into()));
+    console.press("/KEY".chars())?;
     console.press("-77 team-7".chars())?;
     console.sees("2 of 1,000 secrets")?;
     console.press([ENTER])?;

@@ -1,7 +1,7 @@
 //! What the relay and the operator give to someone who has not signed in.
 
 use anyhow::{Context, Result};
-use hsm_testkit::Http;
+use hsm_testkit::{Http, free_port};
 use serde_json::json;
 
 use super::{Console, Relay};
@@ -12,7 +12,8 @@ fn the_relay_serves_only_whoever_opened_its_link_first() -> Result<()> {
     let directory = scratch()?;
     let dev = start(&directory, &["--devices=1"])?;
     dev.api.put("db", json!({ "k": "v" }))?;
-    let mut relay = Relay::of(&dev)?;
+    let port = free_port()?;
+    let mut relay = Relay::of(&dev, port)?;
     let link = relay.link()?;
     let (base, code) = link.split_once("/open/").context("no link")?;
     let (stranger, open) = (Http::new(base), format!("/open/{code}"));
@@ -35,8 +36,24 @@ fn the_relay_serves_only_whoever_opened_its_link_first() -> Result<()> {
     let mut console = Console::through(relay)?;
     assert_eq!(console.run("return location.hash")?, "#/");
     console.sees("1 secret")?;
+    console.click("db")?;
+    console.click("Edit")?;
+    console.fill("Description", "unsaved")?;
     console.relay.take();
-    console.sees("The list is not current")
+    console.sees("The list is not current")?;
+    console.click("Save")?;
+    console.sees("Saving is not confirmed")?;
+
+    let mut relay = Relay::of(&dev, port)?;
+    console.fill("Link", &link)?;
+    console.click("Sign in")?;
+    console.sees("a link works once")?;
+    console.inspect("link")?;
+    console.fill("Link", &relay.link()?)?;
+    console.click("Sign in")?;
+    console.sees_no("Sign in")?;
+    console.click("Save")?;
+    console.sees("unsaved\n\nVersion 2")
 }
 
 #[test]
