@@ -104,6 +104,13 @@ impl Http {
         self.secret("PUT", path, json!({ "data": data }).to_string())?.data(201)
     }
 
+    /// Deletes a secret, and fails unless that is acknowledged. A slow device may yet have to follow.
+    pub fn delete(&self, path: &str) -> Result<()> {
+        let answer = self.secret("DELETE", path, "")?;
+        ensure!(matches!(answer.status, 200 | 206), "{answer:?}");
+        Ok(())
+    }
+
     /// The keys of a secret with their values as text, or `Null` for a 404.
     pub fn read(&self, path: &str) -> Result<Value> {
         match self.secret("GET", path, "")? {

@@ -49,7 +49,7 @@ impl Suite {
             ("hsm-operator", "cluster" | "chart", _) | ("hsm-node" | "hsm-testkit", ..) => {
                 Self::Cluster
             }
-            ("hsm-operator", "embedding", _) => Self::Docs,
+            ("hsm-operator", "embedding", _) | ("operator", ..) => Self::Docs,
             ("hsm-operator", "console", _) => Self::Console,
             ("hsm-operator", "access", _) => Self::Access,
             ("hsm-operator", "api", _) | ("hsm-api", ..) => Self::Api,

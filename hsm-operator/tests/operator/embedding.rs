@@ -3,9 +3,8 @@
 use std::{path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use hsm_testkit::{ControlPlane, Process, eventually};
 
-use crate::{OPERATOR, scratch};
+use crate::OPERATOR;
 
 fn example(name: &str) -> Command {
     Command::new(Path::new(OPERATOR).with_file_name("examples").join(name))
@@ -24,25 +23,6 @@ fn the_store_is_embedded_and_a_custom_backend_conforms() -> Result<()> {
         output_of(&mut example("backend"))?,
         "it conforms\nopened again, it holds version 1\n"
     );
-    Ok(())
-}
-
-#[test]
-fn another_operator_delivers_a_secret_with_our_controller() -> Result<()> {
-    let (cluster, directory) = (ControlPlane::start()?, scratch()?);
-    let mut command = example("operator");
-    command.env_clear().env("KUBECONFIG", cluster.kubeconfig());
-    let mut operator = Process::spawn(&mut command, &directory.path().join("log"))?;
-    cluster.kubectl(&["create", "configmap", "shop"])?;
-    cluster.kubectl(&["label", "configmap", "shop", "example.com/database=postgres"])?;
-    let secret = eventually("the Secret is there", || {
-        operator.check_running()?;
-        let secret = cluster.get("secret", "shop")?;
-        ensure!(secret.is_object());
-        Ok(secret)
-    })?;
-    assert_eq!(secret["data"]["password"].as_str().map(str::len), Some(44));
-    assert_eq!(cluster.get("hsmsecret", "shop")?["spec"]["path"], "databases/shop");
     Ok(())
 }
 

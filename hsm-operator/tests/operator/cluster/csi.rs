@@ -187,7 +187,7 @@ fn tokens(site: &Site) -> Result<()> {
 
 fn withdrawals(site: &Site) -> Result<()> {
     let session = site.session(&site.replicas()?.0)?;
-    session.api.secret("DELETE", "shop/database", "")?.data(200)?;
+    session.api.delete("shop/database")?;
     restart_plugin(site)?;
     await_log(site, PLUGINS, &["keeps its files", "there is no secret at shop/database"])?;
     holds(site, "hunter2")?;

@@ -143,7 +143,7 @@ fn an_edit_that_lost_a_race_shows_the_conflict_and_loses_nothing() -> Result<()>
     assert_eq!(dev.api.read("db")?, merged);
 
     edit("again")?;
-    dev.api.secret("DELETE", "db", "")?;
+    dev.api.delete("db")?;
     console.click("Save")?;
     console.sees("Someone else has deleted this secret")?;
     console.click("Create it again")?;

@@ -76,7 +76,7 @@ fn it_follows_the_secret_and_repairs_the_path(scene: &Scene) -> Result<()> {
     await_stored(scene, PATH, &pair("renewed"))?;
     scene.dev.api.put(PATH, json!({ "other": "keys" }))?;
     await_stored(scene, PATH, &pair("renewed"))?;
-    scene.dev.api.secret("DELETE", PATH, "")?.data(200)?;
+    scene.dev.api.delete(PATH)?;
     await_stored(scene, PATH, &pair("renewed"))?;
     assert!(!scene.cluster.kubectl(&["get", "events,hsmpush", "-ojson"])?.contains("hunter2"));
     Ok(())

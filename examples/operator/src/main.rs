@@ -1,4 +1,4 @@
-//! Another operator, with the store and our sync controller inside it: `cargo run --example operator`.
+//! Another operator, with the store and our sync controller inside it.
 //!
 //! Each ConfigMap in the kubeconfig's namespace with the label `example.com/database` gets a password,
 //! which is kept on the devices and delivered as a Secret of the same name. The devices here are in
