@@ -117,7 +117,7 @@ impl Suite {
                 tools::install_from_conda(&control_plane)
             }
             Self::Docs => {
-                tools::install(&[tools::SWTPM, tools::SWTPM_SETUP])?;
+                tools::install(&[tools::SWTPM])?;
                 tools::install_from_conda(&control_plane)
             }
             Self::Api | Self::Programs => Ok(()),

@@ -10,7 +10,7 @@ use super::writing::show_difference;
 use crate::{
     api::{Api, Guard, Stored, is_refusal, route, whole},
     cluster::variable,
-    input::{self, FILE_LIMIT},
+    input::{self, FILE_LIMIT, advised},
     output::say,
 };
 
@@ -57,7 +57,7 @@ fn is_editable(key: &str, value: &[u8]) -> bool {
 
 async fn save(api: &mut Api, name: &str, stored: &Stored, file: &Path) -> Result<()> {
     let before = &stored.content.secret;
-    let mut pairs = Syntax::Yaml.parse(&input::read(file, FILE_LIMIT)?)?.pairs;
+    let mut pairs = Syntax::Yaml.parse(&input::read(file, FILE_LIMIT)?).map_err(advised)?.pairs;
     for (key, value) in before.iter().filter(|(key, value)| !is_editable(key, value.expose())) {
         pairs.entry(key.into()).or_insert(value.clone());
     }
