@@ -16,7 +16,7 @@ mod secret;
 #[cfg(feature = "mock")]
 pub use device::client::MockHsmClient;
 pub use device::{
-    blindspots::{Blindspots, Tag, Tagger},
+    blindspots::{Blindspots, Doubt, Tag, Tagger},
     capacity::Capacity,
     client::{DeviceInfo, Fence, HsmClient, KeyProtection},
     error::DeviceError,
@@ -31,7 +31,7 @@ pub use path::{InvalidPath, SecretPath};
 pub use pin::Pin;
 pub use record::{
     Record, RecordKey, Versioned,
-    codec::DecodeError,
+    codec::{DecodeError, RecordFormat},
     set::{Group, Policy, SetConfig},
     stamp::{Epoch, InvalidRevision, Revision, Stamp},
 };

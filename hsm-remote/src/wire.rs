@@ -4,12 +4,12 @@ use std::{num::NonZeroU64, ops::RangeInclusive};
 
 use bytes::Bytes;
 use hsm_core::{
-    Blindspots, Capacity, Cursor, DeviceError, DeviceInfo, DeviceState, Entry, Epoch, Fence,
-    Inventory, KeyProtection, LegacyObject, Pin, Record, RecordKey, Stamp, Tagger,
+    Blindspots, Capacity, Cursor, DeviceError, DeviceInfo, DeviceState, Doubt, Entry, Epoch, Fence,
+    Inventory, KeyProtection, LegacyObject, Pin, Record, RecordFormat, RecordKey, Stamp, Tagger,
 };
 use zeroize::Zeroizing;
 
-use crate::proto::{self, failure::Kind, info_reply, inventory_reply::State};
+use crate::proto::{self, blindspots, failure::Kind, info_reply, inventory_reply::State};
 
 /// The named part of a message is missing or wrong.
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +67,7 @@ pub(crate) fn check(failure: Option<proto::Failure>) -> Result<(), DeviceError> 
         Kind::NotPromised => DeviceError::NotPromised,
         Kind::Late => DeviceError::Late,
         Kind::StampConflict => DeviceError::StampConflict,
+        Kind::Full if !failure.cause.is_empty() => DeviceError::DiskFull(failure.cause),
         Kind::Full => DeviceError::Full { needed: failure.needed, free: failure.free },
         Kind::Unreadable => DeviceError::Unreadable,
         Kind::ReadOnly => DeviceError::ReadOnly,
@@ -89,6 +90,7 @@ impl From<DeviceError> for proto::Failure {
             DeviceError::Late => of(Kind::Late),
             DeviceError::StampConflict => of(Kind::StampConflict),
             DeviceError::Full { needed, free } => Self { needed, free, ..of(Kind::Full) },
+            DeviceError::DiskFull(cause) => Self { cause, ..of(Kind::Full) },
             DeviceError::Unreadable => of(Kind::Unreadable),
             DeviceError::ReadOnly => of(Kind::ReadOnly),
             DeviceError::PinRefused(cause) => Self { cause, ..of(Kind::PinRefused) },
@@ -201,7 +203,13 @@ impl From<Inventory> for proto::InventoryReply {
             bytes: entry.bytes,
             inline: entry.inline.as_ref().map(encode_record).unwrap_or_default(),
         };
+        let doubt = i32::from(match inventory.doubt {
+            Doubt::Damage => blindspots::Doubt::Damage,
+            Doubt::Inherited => blindspots::Doubt::Inherited,
+            _ => blindspots::Doubt::Lasting,
+        });
         let mut reply = Self {
+            format: inventory.format as u32,
             cursor: Some(inventory.cursor.into()),
             complete: inventory.complete,
             legacy: inventory.legacy,
@@ -212,8 +220,9 @@ impl From<Inventory> for proto::InventoryReply {
                 Blindspots::Tags(tagger, tags) => Some(proto::Blindspots {
                     tagger_key: copied(tagger.key().expose()),
                     tags: tags.iter().map(|tag| Bytes::copy_from_slice(tag)).collect(),
+                    doubt,
                 }),
-                _ => Some(proto::Blindspots::default()),
+                _ => Some(proto::Blindspots { doubt, ..Default::default() }),
             },
             capacity: inventory.capacity.map(|room| proto::Capacity {
                 total: room.total,
@@ -255,6 +264,14 @@ impl TryFrom<proto::InventoryReply> for Inventory {
         inventory.entries = reply.entries.iter().map(decode_entry).collect::<Result<_, _>>()?;
         inventory.purged =
             reply.purged.iter().map(|key| decode_key(key)).collect::<Result<_, _>>()?;
+        // An agent of a later release keeps every format of this one.
+        let format = u8::try_from(reply.format.max(1)).ok().and_then(RecordFormat::from_number);
+        inventory.format = format.unwrap_or(RecordFormat::LATEST);
+        inventory.doubt = match reply.blindspots.as_ref().map(proto::Blindspots::doubt) {
+            Some(blindspots::Doubt::Damage) => Doubt::Damage,
+            Some(blindspots::Doubt::Inherited) => Doubt::Inherited,
+            Some(blindspots::Doubt::Lasting) | None => Doubt::Lasting,
+        };
         inventory.blindspots = reply.blindspots.map_or(Ok(Blindspots::None), decode_blindspots)?;
         inventory.capacity = reply.capacity.map(decode_capacity).transpose()?;
         Ok(inventory)

@@ -48,6 +48,24 @@ pub enum Blindspots {
     All,
 }
 
+/// Where a device's [`Blindspots`] come from, which decides what can lift them.
+///
+/// The set lifts them with a purge of [`RecordKey::Unreadable`], once the device has again every
+/// record that it may have lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Doubt {
+    /// There are none, or the device can't lift them.
+    #[default]
+    Lasting,
+    /// The device has lost a record, or may have. Enough sound members can vouch for it, and
+    /// otherwise the user must accept the loss.
+    Damage,
+    /// The device has ghosts from a release that took no note of them. They were never counted as
+    /// a loss, so all members together can vouch for it, however many have such ghosts.
+    Inherited,
+}
+
 impl Blindspots {
     /// Whether the device may hold a record under this key without listing it.
     pub fn covers(&self, key: &RecordKey) -> bool {

@@ -47,6 +47,12 @@ impl Capacity {
         }
         Ok(())
     }
+
+    /// As [`Capacity::admit`], for a tombstone or the set's record. These are the ways out of a
+    /// full device, so they may take all of the reserve but the object for the header.
+    pub fn admit_from_reserve(&self, bytes: u64, replaced: Option<u64>) -> Result<(), DeviceError> {
+        Self { largest: 0, ..*self }.admit(bytes, replaced)
+    }
 }
 
 #[cfg(test)]

@@ -35,6 +35,9 @@ pub enum DeviceError {
         /// Objects that are free.
         free: u64,
     },
+    /// The disk under a software token has no room, as the text says.
+    #[error("{0}")]
+    DiskFull(String),
     /// The device may hold the record, but can't read it.
     #[error("the record can't be read on this device")]
     Unreadable,

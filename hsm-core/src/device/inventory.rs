@@ -1,6 +1,8 @@
 //! What a device holds, without the values.
 
-use crate::{Blindspots, Capacity, DeviceId, Epoch, Record, RecordKey, SessionId, Stamp};
+use crate::{
+    Blindspots, Capacity, DeviceId, Doubt, Epoch, Record, RecordFormat, RecordKey, SessionId, Stamp,
+};
 
 /// What a device holds, or what changed on it after a cursor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +20,10 @@ pub struct Inventory {
     pub purged: Vec<RecordKey>,
     /// What the device can't vouch for.
     pub blindspots: Blindspots,
+    /// What can lift those blindspots.
+    pub doubt: Doubt,
+    /// The latest format of records that the device, and the way to it, keep whole.
+    pub format: RecordFormat,
     /// Its room, unless it has no limit.
     pub capacity: Option<Capacity>,
     /// Whether it holds objects of the Go operator.
@@ -74,6 +80,8 @@ impl Inventory {
             entries: Vec::new(),
             purged: Vec::new(),
             blindspots: Blindspots::None,
+            doubt: Doubt::Lasting,
+            format: RecordFormat::LATEST,
             capacity: None,
             legacy: false,
         }

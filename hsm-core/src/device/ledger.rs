@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
-    Blindspots, Capacity, Cursor, DeviceError, DeviceId, DeviceState, Entry, Epoch, Fence,
+    Blindspots, Capacity, Cursor, DeviceError, DeviceId, DeviceState, Doubt, Entry, Epoch, Fence,
     Inventory, LegacyObject, Record, RecordKey, SessionId, Stamp,
 };
 
@@ -22,6 +22,7 @@ pub struct Ledger {
     records: BTreeMap<RecordKey, (Record, u64)>,
     recent: VecDeque<RecordKey>,
     blindspots: Blindspots,
+    doubt: Doubt,
     capacity: Option<Capacity>,
     legacy: Vec<LegacyObject>,
 }
@@ -41,6 +42,7 @@ impl Ledger {
             records: records.into_iter().map(|held| (held.0.key().clone(), held)).collect(),
             recent: VecDeque::new(),
             blindspots,
+            doubt: Doubt::Lasting,
             capacity: None,
             legacy: Vec::new(),
         }
@@ -49,6 +51,16 @@ impl Ledger {
     /// States the device's room, unless it has no limit. Call it after each change.
     pub fn set_capacity(&mut self, capacity: Option<Capacity>) {
         self.capacity = capacity;
+    }
+
+    /// States what can lift the blindspots. A backend that says anything but [`Doubt::Lasting`]
+    /// must carry out a purge of [`RecordKey::Unreadable`], so that they don't come back.
+    pub fn set_doubt(&mut self, doubt: Doubt) {
+        self.doubt = doubt;
+    }
+
+    fn doubt(&self) -> Doubt {
+        if self.blindspots == Blindspots::None { Doubt::Lasting } else { self.doubt }
     }
 
     /// States the objects in the Go operator's layout.
@@ -68,12 +80,14 @@ impl Ledger {
     pub fn holds_the_same_as(&self, other: &Self) -> bool {
         (self.state, &self.blindspots, &self.records, &self.legacy)
             == (other.state, &other.blindspots, &other.records, &other.legacy)
+            && self.doubt() == other.doubt()
     }
 
     /// The answer to [`HsmClient::inventory`](crate::HsmClient::inventory).
     pub fn inventory(&self, since: Option<Cursor>) -> Inventory {
         let mut inventory = Inventory::new(self.cursor, self.state);
         inventory.blindspots = self.blindspots.clone();
+        inventory.doubt = self.doubt();
         inventory.capacity = self.capacity;
         inventory.legacy = !self.legacy.is_empty();
         let entry = |(record, bytes): &(Record, u64)| Entry::of(record, *bytes);
@@ -140,7 +154,11 @@ impl Ledger {
         if held.is_some_and(|(held, _)| held.stamp() >= record.stamp()) {
             return Err(DeviceError::StampConflict);
         }
-        self.capacity.map_or(Ok(()), |room| room.admit(bytes, held.map(|(_, bytes)| *bytes)))
+        let Some(room) = self.capacity else { return Ok(()) };
+        match record.secret() {
+            Some(_) => room.admit(bytes, held.map(|(_, bytes)| *bytes)),
+            None => room.admit_from_reserve(bytes, held.map(|(_, bytes)| *bytes)),
+        }
     }
 
     /// Records that a record was stored.
@@ -158,6 +176,9 @@ impl Ledger {
         stamp: Stamp,
     ) -> Result<bool, DeviceError> {
         self.pass_fence(fence)?;
+        if *key == RecordKey::Unreadable {
+            return Ok(self.doubt() != Doubt::Lasting);
+        }
         match self.read(key)? {
             Some(held) if held.stamp() != stamp => Err(DeviceError::StampConflict),
             held => Ok(held.is_some()),
@@ -166,6 +187,10 @@ impl Ledger {
 
     /// Records that a record was removed.
     pub fn purged(&mut self, key: &RecordKey) {
+        if *key == RecordKey::Unreadable {
+            self.blindspots = Blindspots::None;
+            return;
+        }
         self.note_change(key);
         self.records.remove(key);
     }

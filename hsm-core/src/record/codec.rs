@@ -15,7 +15,6 @@ use zeroize::Zeroizing;
 use self::wire::WireRecord;
 use crate::{Record, Stamp, limits::RECORD_BYTES};
 
-const FORMAT: u8 = 1;
 const PLAIN: u8 = 0;
 const DEFLATED: u8 = 1;
 
@@ -24,6 +23,28 @@ const COMPRESS_FROM: usize = 448;
 
 /// Deflate can't shrink anything by more, which bounds what a false length can allocate.
 const BEST_RATIO: usize = 1032;
+
+/// The first byte of an encoded record. A release refuses any that is later than its own, where it
+/// would drop a field that it does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum RecordFormat {
+    /// That of the first release.
+    V1 = 1,
+    /// Adds the mark of a restore to the set's record.
+    V2 = 2,
+}
+
+impl RecordFormat {
+    /// The latest that this release keeps.
+    pub const LATEST: Self = Self::V2;
+
+    /// The format with this number, if this release knows it.
+    pub fn from_number(number: u8) -> Option<Self> {
+        [Self::V1, Self::V2].into_iter().find(|format| *format as u8 == number)
+    }
+}
 
 /// Why bytes are not a record.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,15 +69,14 @@ impl Record {
             Some(deflated) => (DEFLATED, deflated),
             None => (PLAIN, body),
         };
-        Zeroizing::new([&[FORMAT, packing][..], &self.stamp.to_bytes(), &body].concat())
+        let format = self.set().map_or(RecordFormat::V1, |config| config.format);
+        Zeroizing::new([&[format as u8, packing][..], &self.stamp.to_bytes(), &body].concat())
     }
 
     /// The inverse of [`Record::encode`].
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let (&[format, packing], rest) = bytes.split_first_chunk().ok_or(Malformed("header"))?;
-        if format != FORMAT {
-            return Err(DecodeError::UnknownFormat(format));
-        }
+        let format = RecordFormat::from_number(format).ok_or(DecodeError::UnknownFormat(format))?;
         let (stamp, body) = rest.split_at_checked(Stamp::BYTES).ok_or(Malformed("stamp"))?;
         let stamp = Stamp::from_bytes(stamp).ok_or(Malformed("stamp"))?;
         let body = match packing {
@@ -67,7 +87,7 @@ impl Record {
         wire::check_shape(&body).ok_or(Malformed("body"))?;
         // The values stay slices of this one buffer, which is wiped with the last of them.
         let wire = WireRecord::decode(Bytes::from_owner(body)).map_err(|_| Malformed("body"))?;
-        wire.into_record(stamp)
+        wire.into_record(format, stamp)
     }
 }
 

@@ -31,6 +31,9 @@ pub enum RecordKey {
     Set,
     /// A secret or its tombstone.
     Path(SecretPath),
+    /// All that a device may hold but can't read. It can only be purged: see
+    /// [`Doubt`](crate::Doubt).
+    Unreadable,
 }
 
 /// A secret, with what the store knows of the write that made it.
@@ -170,23 +173,31 @@ impl Versioned {
 }
 
 impl RecordKey {
-    /// The path, unless this is the set's key.
+    /// Stands for [`RecordKey::Unreadable`], as no path has this character.
+    const UNREADABLE: &str = "?";
+
+    /// The path, if this is a secret's key.
     pub fn path(&self) -> Option<&SecretPath> {
         match self {
-            Self::Set => None,
+            Self::Set | Self::Unreadable => None,
             Self::Path(path) => Some(path),
         }
     }
 
     /// The key as it is hashed and sent: the path, or nothing for the set, as no path is empty.
     pub fn as_str(&self) -> &str {
-        self.path().map_or("", SecretPath::as_str)
+        match self {
+            Self::Set => "",
+            Self::Path(path) => path.as_str(),
+            Self::Unreadable => Self::UNREADABLE,
+        }
     }
 
     /// The inverse of [`RecordKey::as_str`].
     pub fn parse(text: &str) -> Result<Self, crate::InvalidPath> {
         match text {
             "" => Ok(Self::Set),
+            Self::UNREADABLE => Ok(Self::Unreadable),
             _ => SecretPath::from_stored(text).map(Self::Path),
         }
     }
@@ -200,6 +211,10 @@ impl From<SecretPath> for RecordKey {
 
 impl fmt::Display for RecordKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.path().map_or("the set's record", SecretPath::as_str))
+        f.write_str(match self {
+            Self::Set => "the set's record",
+            Self::Path(path) => path.as_str(),
+            Self::Unreadable => "what can't be read",
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ring::hmac;
 
-use crate::{DeviceId, SecretPath, SecretValue, SetId};
+use crate::{DeviceId, RecordFormat, SecretPath, SecretValue, SetId};
 
 /// The identity, the members and the settings of a set.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +24,11 @@ pub struct SetConfig {
     pub history: u32,
     /// Whether secrets in the Go operator's layout have yet to become records.
     pub migrating: bool,
+    /// The format that every member is known to keep, and that this record is written in. It never
+    /// falls, and so keeps older agents and operators out.
+    pub format: RecordFormat,
+    /// Names the restore that has begun and not ended. It needs [`RecordFormat::V2`].
+    pub restoring: Option<String>,
     pub(crate) checksum_key: SecretValue,
 }
 
@@ -73,6 +78,8 @@ impl SetConfig {
             lost: BTreeSet::new(),
             history: 0,
             migrating: false,
+            format: RecordFormat::V1,
+            restoring: None,
             checksum_key,
         }
     }

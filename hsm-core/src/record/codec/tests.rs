@@ -123,5 +123,5 @@ fn a_list_of_a_million_empty_entries_is_refused_before_it_is_built() {
 
 #[test]
 fn a_later_format_is_named() {
-    assert_eq!(Record::decode(&[2, 0]), Err(DecodeError::UnknownFormat(2)));
+    assert_eq!(Record::decode(&[3, 0]), Err(DecodeError::UnknownFormat(3)));
 }

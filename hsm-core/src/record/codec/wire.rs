@@ -11,7 +11,10 @@ use prost::{
     encoding::{WireType, decode_key, decode_varint},
 };
 
-use super::DecodeError::{self, Malformed};
+use super::{
+    DecodeError::{self, Malformed},
+    RecordFormat,
+};
 use crate::{
     DeviceId, Group, Metadata, Policy, Record, RecordKey, Revision, Secret, SecretValue, SetConfig,
     Stamp, Versioned, record::Body,
@@ -91,6 +94,8 @@ struct WireSet {
     history: u32,
     #[prost(bool, tag = "8")]
     migrating: bool,
+    #[prost(string, optional, tag = "9")]
+    restoring: Option<String>,
 }
 
 #[derive(Message)]
@@ -152,7 +157,11 @@ impl From<&Record> for WireRecord {
 }
 
 impl WireRecord {
-    pub(super) fn into_record(self, stamp: Stamp) -> Result<Record, DecodeError> {
+    pub(super) fn into_record(
+        self,
+        format: RecordFormat,
+        stamp: Stamp,
+    ) -> Result<Record, DecodeError> {
         let key = RecordKey::parse(&self.path).map_err(|_| Malformed("path"))?;
         let body = match (&key, self.secret, self.tombstone, self.set) {
             (RecordKey::Path(_), Some(secret), None, None) => {
@@ -161,7 +170,9 @@ impl WireRecord {
             (RecordKey::Path(_), None, Some(WireTombstone { version, deleted_at_ms }), None) => {
                 Body::Tombstone { version, deleted_at_ms }
             }
-            (RecordKey::Set, None, None, Some(set)) => Body::Set(Arc::new(set.try_into()?)),
+            (RecordKey::Set, None, None, Some(set)) => {
+                Body::Set(Arc::new(SetConfig { format, ..set.try_into()? }))
+            }
             _ => return Err(Malformed("kind")),
         };
         Ok(Record { key, stamp, body })
@@ -218,6 +229,7 @@ impl From<&SetConfig> for WireSet {
             lost: encode_ids(&config.lost),
             history: config.history,
             migrating: config.migrating,
+            restoring: config.restoring.clone(),
         }
     }
 }
@@ -234,6 +246,8 @@ impl TryFrom<WireSet> for SetConfig {
             lost: decode_ids(&wire.lost)?,
             history: wire.history,
             migrating: wire.migrating,
+            format: RecordFormat::V1,
+            restoring: wire.restoring,
             checksum_key: SecretValue(wire.checksum_key),
         })
     }
