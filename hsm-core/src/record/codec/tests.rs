@@ -54,7 +54,7 @@ proptest! {
 
     #[test]
     fn any_bytes_are_refused_at_little_cost(packing in 0..3u8, body in vec(any::<u8>(), 0..300)) {
-        let bytes = [&[FORMAT, packing][..], &STAMP.to_bytes(), &body].concat();
+        let bytes = [&[RecordFormat::V1 as u8, packing][..], &STAMP.to_bytes(), &body].concat();
         let used = allocation_counter::measure(|| assert!(Record::decode(&bytes).is_err()));
         prop_assert!(used.bytes_max <= (BEST_RATIO * bytes.len()) as u64);
     }
@@ -115,7 +115,9 @@ fn a_list_of_a_million_empty_entries_is_refused_before_it_is_built() {
         let mut body = vec![field];
         prost::encoding::encode_varint(2_000_000, &mut body);
         body.extend([entry, 0].repeat(1_000_000));
-        let bytes = [&[FORMAT, DEFLATED][..], &STAMP.to_bytes(), &deflate(&body).unwrap()].concat();
+        let bytes =
+            [&[RecordFormat::V1 as u8, DEFLATED][..], &STAMP.to_bytes(), &deflate(&body).unwrap()]
+                .concat();
         let used = allocation_counter::measure(|| assert!(Record::decode(&bytes).is_err()));
         assert!(used.bytes_max < RECORD_BYTES as u64, "{used:?}");
     }
