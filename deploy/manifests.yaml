@@ -137,7 +137,8 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [update] }
   - { apiGroups: [""], resources: [configmaps], verbs: [create] }
-  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set, hsm-tpm-makers], verbs: [get] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-tpm-makers], verbs: [get] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set], verbs: [get, list, watch, update] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices/finalizers], verbs: [update] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools], verbs: [list, watch, create, patch] }

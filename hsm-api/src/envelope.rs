@@ -122,7 +122,11 @@ impl From<Error> for Failure {
             Error::ConditionFailed { .. } => {
                 (StatusCode::PRECONDITION_FAILED, "precondition_failed")
             }
-            Error::NoRoom { .. } => (StatusCode::INSUFFICIENT_STORAGE, "no_room"),
+            Error::NoRoom { .. } | Error::DiskFull { .. } => {
+                (StatusCode::INSUFFICIENT_STORAGE, "no_room")
+            }
+            Error::Set(SetRefusal::OlderMember(_)) => (StatusCode::CONFLICT, "older_member"),
+            Error::Restoring => (unavailable, "restoring"),
             Error::Set(SetRefusal::UnknownDevice(_) | SetRefusal::NotAMember(_)) => {
                 (StatusCode::NOT_FOUND, "device_not_found")
             }
@@ -136,6 +140,7 @@ impl From<Error> for Failure {
             Error::NoQuorum { .. } => (unavailable, "no_quorum"),
             Error::NotBlank { .. }
             | Error::SetMissing(_)
+            | Error::GivenUp(_)
             | Error::SeveralSets
             | Error::SameDevice(_) => (unavailable, "no_set"),
             Error::Unreadable(_) | Error::Unlistable => (unavailable, "unreadable"),

@@ -1,27 +1,21 @@
 //! What an operator in a cluster keeps there, where one on a machine has files.
 
+mod binding;
+
 use std::collections::BTreeSet;
 
-use hsm_core::{Pin, SecretValue, SetId};
-use k8s_openapi::{
-    ByteString,
-    api::core::v1::{ConfigMap, Secret},
-};
+use hsm_core::{Pin, SecretValue};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    Error, HSMCluster, HSMDevice, PinSecret, describe,
-    names::PREVIOUS_PIN,
-    refusal::Refusal,
-    status::{merging, unless_overtaken},
+    Error, HSMCluster, HSMDevice, PinSecret, describe, names::PREVIOUS_PIN, refusal::Refusal,
+    status::merging,
 };
-
-const SET_MAP: &str = "hsm-secrets-set";
-const SET_FIELD: &str = "id";
 
 /// The pinned set and the PIN of the operator in one namespace.
 #[derive(Clone)]
@@ -40,31 +34,6 @@ impl ClusterState {
         &self,
     ) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
-    }
-
-    /// The set that this installation serves, if it has met one.
-    pub async fn pinned_set(&self) -> Result<Option<SetId>, Error> {
-        let failed = |cause| Error::State("the ConfigMap hsm-secrets-set", cause);
-        let map =
-            self.api::<ConfigMap>().get_opt(SET_MAP).await.map_err(|it| failed(describe(&it)))?;
-        let id = |map: ConfigMap| map.data?.get(SET_FIELD)?.trim().parse().ok();
-        map.map(|map| {
-            id(map)
-                .ok_or_else(|| failed("it holds no id; delete it to pin the set in reach".into()))
-        })
-        .transpose()
-    }
-
-    /// Pins a set, unless another replica has.
-    pub async fn pin_set(&self, set: SetId) -> Result<(), Error> {
-        let metadata = ObjectMeta { name: Some(SET_MAP.into()), ..ObjectMeta::default() };
-        let map = ConfigMap {
-            metadata,
-            data: Some([(SET_FIELD.into(), set.to_string())].into()),
-            ..ConfigMap::default()
-        };
-        let created = unless_overtaken(self.api().create(&Default::default(), &map).await);
-        created.map(drop).map_err(|it| Error::State("the ConfigMap hsm-secrets-set", describe(&it)))
     }
 
     /// Writes this HSMCluster in Helm's name, for a release that could not hold it yet.

@@ -1,5 +1,7 @@
 //! Why a request fails.
 
+use std::collections::BTreeSet;
+
 use hsm_core::{DeviceError, DeviceId, InvalidSecret, Revision, SecretPath, SetId};
 
 use crate::{MAX_HISTORY, Standing};
@@ -41,10 +43,22 @@ pub enum Error {
     },
     /// The installation's set is on no device in reach.
     #[error(
-        "no device in reach belongs to this installation's set {0}; plug its devices in, or \
-         remove the pinned id to serve another set"
+        "no device in reach belongs to this installation's set {0}; plug its devices in, restore \
+         a backup onto blank ones, or remove the pinned id to serve another set"
     )]
     SetMissing(SetId),
+    /// Of the installation's set, only devices that were given up are in reach, such as this one.
+    #[error(
+        "device {0:?} was given up for lost and may lack later writes, and no member answers; \
+         bring a member back"
+    )]
+    GivenUp(String),
+    /// A restore has begun and not ended, so the set proves no absence and takes only imports.
+    #[error(
+        "a restore is under way, so only what it has written can be read, and nothing else \
+         written; if it was cut short, run `kubectl hsm restore` again"
+    )]
+    Restoring,
     /// The devices in reach belong to different sets.
     #[error("the devices belong to different sets, which are never merged; unplug all but one set")]
     SeveralSets,
@@ -65,14 +79,14 @@ pub enum Error {
     SameDevice(String),
     /// Too many copies of a path are corrupt to tell what it holds.
     #[error(
-        "too many copies of {0} are unreadable to tell what it holds; bring a device back, or \
-         read it as stale and then write or delete it"
+        "too many copies of {0} are unreadable to tell what it holds; bring a device back, \
+         write or delete the path, or see `kubectl hsm doctor`"
     )]
     Unreadable(SecretPath),
     /// Too many devices hold corrupt records whose paths are unknown.
     #[error(
         "too many devices hold unreadable records to tell which paths exist; bring a device \
-         back, or accept a stale list"
+         back, accept a stale list, or see `kubectl hsm doctor`"
     )]
     Unlistable,
     /// A write reached too few devices. It may or may not take effect.
@@ -98,6 +112,18 @@ pub enum Error {
         /// Objects that are free.
         free: u64,
     },
+    /// The disk under a member's software token is full.
+    #[error("device {device:?} has no room: {cause}")]
+    #[non_exhaustive]
+    DiskFull {
+        /// The device's name.
+        device: String,
+        /// What it says of its disk.
+        cause: String,
+    },
+    /// The installation can't note which set it serves, for the reason given.
+    #[error("the new set can't be pinned, so none is formed: {0}")]
+    NotPinned(String),
     /// A device that the request needs has failed.
     #[error("device {device:?} is failing: {cause}")]
     #[non_exhaustive]
@@ -143,6 +169,7 @@ impl Error {
         match cause {
             DeviceError::Fenced(_) => Self::Fenced,
             DeviceError::Full { needed, free } => Self::NoRoom { device, needed, free },
+            DeviceError::DiskFull(cause) => Self::DiskFull { device, cause },
             cause => Self::Device { device, cause },
         }
     }
@@ -179,6 +206,25 @@ pub enum SetRefusal {
     /// The device is not lost.
     #[error("device {0} answers, so it is not lost; remove it the usual way")]
     NotLost(DeviceId),
+    /// These members are away, and may hold the only copy of an acknowledged write.
+    #[error(
+        "these members don't answer, and may hold the only copy of a write: {}; bring them back, or \
+         give them up too if they are gone for good",
+        .0.iter().map(DeviceId::to_string).collect::<Vec<_>>().join(",")
+    )]
+    MembersAway(BTreeSet<DeviceId>),
+    /// Too few of the members that would remain have room for every secret, such as this one.
+    #[error(
+        "device {0} is too small for the secrets, and the change would need it to hold them; \
+         delete secrets, or first add a larger device and remove that one"
+    )]
+    TooSmall(DeviceId),
+    /// This member is not known to keep the mark of a restore.
+    #[error(
+        "device {0:?} is away or has an agent of an older release, so the set can't be marked as \
+         restoring; bring it back, or upgrade its agent"
+    )]
+    OlderMember(String),
     /// The history is past [`MAX_HISTORY`].
     #[error("a history of {0} revisions is past the limit of {MAX_HISTORY}")]
     HistoryTooLong(u32),

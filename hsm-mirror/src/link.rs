@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hsm_core::{Capacity, DeviceError, DeviceId, Entry, Epoch, Fence, Inventory, RecordKey, Stamp};
+use hsm_core::{
+    Capacity, DeviceError, DeviceId, Doubt, Entry, Epoch, Fence, Inventory, RecordKey, SessionId,
+    Stamp,
+};
 
 use crate::{Call, Change, Standing, view::View};
 
@@ -25,6 +28,8 @@ pub(crate) struct Link {
     pub(crate) alias: bool,
     /// How the last poll ended, if one has.
     pub(crate) contact: Option<Result<(), DeviceError>>,
+    /// The session whose losses the user has accepted. Further damage begins another.
+    loss_accepted: Option<SessionId>,
     polls_sent: u64,
     polls_ended: u64,
     /// The polls that had been sent when the voters last changed.
@@ -77,6 +82,7 @@ impl Link {
             standing: Standing::Unknown,
             alias: false,
             contact: None,
+            loss_accepted: None,
             polls_sent: 0,
             polls_ended: 0,
             polls_outdated: 0,
@@ -110,6 +116,23 @@ impl Link {
     /// Whether the device is in reach, and is to hold the set's records.
     pub(crate) fn takes_part(&self) -> bool {
         self.is_up() && !self.alias && matches!(self.standing, Standing::Member | Standing::Joining)
+    }
+
+    pub(crate) fn doubt(&self) -> Doubt {
+        self.view.as_ref().map_or(Doubt::Lasting, |view| view.doubt)
+    }
+
+    pub(crate) fn accept_loss(&mut self) {
+        self.loss_accepted = self.view.as_ref().map(|view| view.cursor.session);
+    }
+
+    /// Whether the device is in doubt, but what it may have lost is not waited for.
+    pub(crate) fn has_excuse(&self) -> bool {
+        self.view.as_ref().is_some_and(|view| match view.doubt {
+            Doubt::Inherited => true,
+            Doubt::Damage => self.loss_accepted == Some(view.cursor.session),
+            _ => false,
+        })
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -240,9 +263,24 @@ impl Link {
 
     /// Checks that a record of this encoded length fits.
     pub(crate) fn admit(&self, key: &RecordKey, bytes: u64) -> Result<(), DeviceError> {
+        if *key == RecordKey::Set {
+            return self.admit_from_reserve(key, bytes);
+        }
+        self.room().map_or(Ok(()), |room| room.admit(bytes, self.replaced(key)))
+    }
+
+    /// As [`Link::admit`], for a record that is the way out of a full device.
+    pub(crate) fn admit_from_reserve(
+        &self,
+        key: &RecordKey,
+        bytes: u64,
+    ) -> Result<(), DeviceError> {
+        self.room().map_or(Ok(()), |room| room.admit_from_reserve(bytes, self.replaced(key)))
+    }
+
+    fn replaced(&self, key: &RecordKey) -> Option<u64> {
         let held = self.entry(key).map(|entry| entry.bytes);
-        let replaced = self.pending.get(key).map(|pending| pending.bytes).or(held);
-        self.room().map_or(Ok(()), |room| room.admit(bytes, replaced))
+        self.pending.get(key).map(|pending| pending.bytes).or(held)
     }
 
     /// Queues a store or a purge, in place of any queued change of the same key.

@@ -16,7 +16,7 @@ pub struct Report {
     pub reads: Result<(), Error>,
     /// Whether enough devices answer to take a write, and if not, why.
     pub writes: Result<(), Error>,
-    /// The members that don't answer.
+    /// The members that don't answer, and were not given up.
     pub missing: BTreeSet<DeviceId>,
     /// Each device, in the order of their links.
     pub devices: Vec<DeviceReport>,
@@ -42,8 +42,38 @@ pub struct DeviceReport {
     pub records: usize,
     /// The records that it holds but can't read; `None` if it can't even count them.
     pub unreadable: Option<usize>,
+    /// Whether it may have lost a record, and waits for the set to vouch for it.
+    pub in_doubt: bool,
     /// Its room, unless it has no limit.
     pub capacity: Option<Capacity>,
+}
+
+/// Something that the set can't mend by itself. Devices are given by their names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// Bring these members back, or give them up with
+    /// [`SetChange::RemoveLost`](crate::SetChange::RemoveLost).
+    GiveUp(BTreeSet<DeviceId>),
+    /// These devices may have lost a record, and the others can't vouch for them. See
+    /// [`SetChange::AcceptLoss`](crate::SetChange::AcceptLoss).
+    AcceptLoss(Vec<String>),
+    /// A member is too small for what the others hold. Delete secrets, or add a larger device and
+    /// then remove this one.
+    #[non_exhaustive]
+    Replace {
+        /// The member.
+        device: String,
+        /// The objects of the secrets that don't fit it.
+        objects: u64,
+    },
+    /// The joining device is too small. Remove it.
+    Withdraw(String),
+    /// A restore has begun and not ended. Run it again, or end it.
+    FinishRestore,
+    /// No set can be served, but these devices hold secrets. Export them, and restore that onto
+    /// blank devices.
+    Salvage(Vec<String>),
 }
 
 /// What a device is to the set.
@@ -68,6 +98,8 @@ pub enum Standing {
     Damaged,
     /// It holds the Go operator's layout.
     Legacy,
+    /// Its agent is of a release that can't keep the set's records.
+    Outdated,
 }
 
 /// How one member stands with the newest copy of a path.
@@ -96,6 +128,7 @@ impl fmt::Display for Standing {
             Self::Lost => "was given up for lost",
             Self::Stranger => "belongs to another set",
             Self::Damaged => "is damaged",
+            Self::Outdated => "has an agent that is too old for this set",
             Self::Legacy => "holds secrets in the Go operator's layout",
         })
     }

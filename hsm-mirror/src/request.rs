@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use hsm_core::{DeviceId, Policy, SecretPath, SetConfig, Versioned};
+use hsm_core::{DeviceId, Policy, SecretPath, SetConfig, SetId, Versioned};
 
 use crate::{Condition, Edit};
 
@@ -35,6 +35,11 @@ pub enum Request {
     Migrating(Box<Request>),
     /// Take that mark off.
     EndMigration,
+    /// Mark the set as restoring, under this name, unless it is marked. Blank devices form a set:
+    /// where one is pinned, only if it is the one given here.
+    BeginRestore(String, Option<SetId>),
+    /// Take that mark off.
+    EndRestore,
 }
 
 /// Whether a read may give a value that can't be proven current. An absence is always proven.
@@ -58,13 +63,16 @@ pub enum SetChange {
     Add(String),
     /// Take a device out, with the consent of a quorum. It keeps what it holds.
     Remove(DeviceId),
-    /// Give up devices that are gone for good, even if no quorum is left. Writes that only they
-    /// held are lost.
+    /// Give up devices that are gone for good. If no quorum is left, every other member must
+    /// answer, and writes that only the lost ones held are gone.
     RemoveLost(BTreeSet<DeviceId>),
     /// Change how many members must store a write.
     Policy(Policy),
     /// Keep this many earlier revisions of each path, from its next write on.
     History(u32),
+    /// Go on without what damaged devices may have lost: each path gets the newest copy that is
+    /// left, and one with none is absent. Every member must answer.
+    AcceptLoss,
 }
 
 /// The answer to a [`Request`].

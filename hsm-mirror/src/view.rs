@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use hsm_core::{
-    Blindspots, Capacity, Cursor, DeviceId, DeviceState, Entry, Epoch, Inventory, Record,
-    RecordKey, Stamp,
+    Blindspots, Capacity, Cursor, DeviceId, DeviceState, Doubt, Entry, Epoch, Inventory, Record,
+    RecordFormat, RecordKey, Stamp,
 };
 
 /// A device's inventory. Only the device's own answers change it, never what was sent to it.
@@ -14,6 +14,8 @@ pub(crate) struct View {
     pub(crate) state: DeviceState,
     pub(crate) entries: BTreeMap<RecordKey, Entry>,
     pub(crate) blindspots: Blindspots,
+    pub(crate) doubt: Doubt,
+    pub(crate) format: RecordFormat,
     pub(crate) capacity: Option<Capacity>,
     pub(crate) legacy: bool,
 }
@@ -21,8 +23,9 @@ pub(crate) struct View {
 impl View {
     /// The view after `inventory`, and the keys that it names.
     pub(crate) fn updated(earlier: Option<Self>, inventory: Inventory) -> (Self, Vec<RecordKey>) {
-        let Inventory { cursor, state, blindspots, capacity, legacy, purged: mut named, .. } =
+        let Inventory { cursor, state, blindspots, doubt, format, capacity, legacy, .. } =
             inventory;
+        let mut named = inventory.purged;
         let mut entries = earlier.map(|view| view.entries).unwrap_or_default();
         if inventory.complete {
             named = std::mem::take(&mut entries).into_keys().collect();
@@ -34,7 +37,7 @@ impl View {
             named.push(entry.key.clone());
             entries.insert(entry.key.clone(), entry);
         }
-        (Self { cursor, state, entries, blindspots, capacity, legacy }, named)
+        (Self { cursor, state, entries, blindspots, doubt, format, capacity, legacy }, named)
     }
 
     pub(crate) fn id(&self) -> Option<DeviceId> {

@@ -1,5 +1,6 @@
 //! Mirrors secrets across hardware security modules and delivers them to Kubernetes.
 
+mod binding;
 mod cli;
 mod cluster;
 mod controllers;

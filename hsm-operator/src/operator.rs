@@ -5,19 +5,19 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use futures::future::{OptionFuture, join_all};
 use hsm_api::{Api, PinRecord, RecordError};
-use hsm_core::{Pin, SetId};
-use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word, write_private};
+use hsm_core::Pin;
+use hsm_daemon::{PinFiles, Probe, Stop, probe_routes, read_word};
 use hsm_remote::RemoteClient;
 use hsm_store::Store;
 use hsm_trust::Role;
 use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpListener;
 
-use crate::{controllers::Controllers, metrics::Metrics};
+use crate::{binding::BindingFiles, controllers::Controllers, metrics::Metrics};
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -99,7 +99,10 @@ pub(crate) async fn open_store(
     tls: ClientConfig,
     set_file: Option<&Path>,
 ) -> Result<Store> {
-    let mut builder = Store::builder().pinned(set_file.map(read_pinned).transpose()?.flatten());
+    let mut builder = Store::builder();
+    if let Some(files) = set_file.map(BindingFiles::new) {
+        builder = builder.bound(files.read()?, move |binding| files.clone().keep(binding));
+    }
     for (at, (name, address)) in agents.iter().enumerate() {
         let is_apart = |other: &(String, String)| other.0 != *name && other.1 != *address;
         ensure!(
@@ -114,18 +117,8 @@ pub(crate) async fn open_store(
     Ok(builder.start().await)
 }
 
-fn read_pinned(file: &Path) -> Result<Option<SetId>> {
-    if !file.try_exists()? {
-        return Ok(None);
-    }
-    let id = read_word(file)?.parse();
-    id.map(Some).with_context(|| {
-        format!("{file:?} holds no id of a set; remove it to pin the set in reach")
-    })
-}
-
 /// Everything that has started.
-pub(crate) struct Operator<'a> {
+pub(crate) struct Operator {
     pub(crate) store: Store,
     pub(crate) api: Api,
     pub(crate) listener: TcpListener,
@@ -134,13 +127,12 @@ pub(crate) struct Operator<'a> {
     pub(crate) metrics: Option<Metrics>,
     /// What is served beside the API.
     pub(crate) others: Vec<(TcpListener, axum::Router, Option<ServerConfig>)>,
-    pub(crate) set_file: Option<&'a Path>,
     pub(crate) health: Health,
 }
 
-impl Operator<'_> {
+impl Operator {
     pub(crate) async fn run(self, stop: Stop) -> Result<()> {
-        let Self { store, api, listener, tls, sync, metrics, others, set_file, health } = self;
+        let Self { store, api, listener, tls, sync, metrics, others, health } = self;
         tracing::info!(address = %listener.local_addr()?, sync = sync.is_some(), "serving");
         health.start(&store);
         let mut routes = api.stop_on(stop.clone()).into_router();
@@ -158,15 +150,6 @@ impl Operator<'_> {
         };
         let syncing =
             async { OptionFuture::from(sync.map(Controllers::run)).await.unwrap_or(Ok(())) };
-        let pinning = async {
-            if let Some(file) = set_file.filter(|file| !file.exists())
-                && let Some(Some(set)) = stop.run_until_cancelled(store.set_id()).await
-            {
-                write_private(file, format!("{set}\n").as_bytes())?;
-                tracing::info!(%set, "the set is pinned");
-            }
-            Ok(())
-        };
-        tokio::try_join!(serving, syncing, pinning).map(drop)
+        tokio::try_join!(serving, syncing).map(drop)
     }
 }

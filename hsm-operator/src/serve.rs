@@ -90,7 +90,6 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             sync,
             metrics: Some(metrics),
             others,
-            set_file: Some(&set_file),
             health: health.clone(),
         })
     };

@@ -8,7 +8,7 @@ use hsm_mirror::{Mirror, Request};
 use tokio::time::timeout;
 
 use crate::{
-    CopyState, DeviceReport, Error, Report, SetChange, Standing, Store,
+    Advice, CopyState, DeviceReport, Error, Report, SetChange, Standing, Store,
     driver::{CHANGE_DEADLINE, Command, Device, QUERY_DEADLINE, bounded},
 };
 
@@ -49,6 +49,11 @@ impl Store {
     /// For each device of the set that has been heard: the records in which it is behind.
     pub async fn lag(&self) -> Result<PerDevice<usize>, Error> {
         self.look(|mirror| named(mirror, mirror.lag())).await
+    }
+
+    /// What the user must do for a healthy set, as last heard, in the order in which to do it.
+    pub async fn advice(&self) -> Result<Vec<Advice>, Error> {
+        self.look(Mirror::advice).await
     }
 
     /// How each member stands with a path. It waits briefly for changes that are on their way.

@@ -5,11 +5,13 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use futures::FutureExt;
 use hsm_core::{HsmClient, SetId};
 use hsm_mirror::Seed;
 
 use crate::{
-    Store,
+    Binding, Store,
+    binding::Keep,
     driver::{Clock, Device, Driver, Mandate, random_seed},
 };
 
@@ -17,7 +19,8 @@ use crate::{
 #[must_use]
 pub struct StoreBuilder {
     devices: Vec<Device>,
-    pinned: Option<SetId>,
+    binding: Option<Binding>,
+    keep: Option<Keep>,
     mandate: Mandate,
     pub(crate) seed: Seed,
     pub(crate) clock: Clock,
@@ -28,7 +31,8 @@ impl Store {
     pub fn builder() -> StoreBuilder {
         StoreBuilder {
             devices: Vec::new(),
-            pinned: None,
+            binding: None,
+            keep: None,
             mandate: Box::new(|| true),
             seed: random_seed(),
             clock: Box::new(|| {
@@ -49,7 +53,25 @@ impl StoreBuilder {
     /// Serves only this set, so that blank or foreign devices are an error and not an empty store.
     /// Keep what [`Store::set_id`] gives, and pass it here at the next start.
     pub fn pinned(self, pinned: Option<SetId>) -> Self {
-        Self { pinned, ..self }
+        Self { binding: pinned.map(|set| Binding::new(set, [])), ..self }
+    }
+
+    /// As [`StoreBuilder::pinned`], but it also remembers the devices that were given up, so that
+    /// they can't pass for the set after a restart. `keep` must store each binding durably, and the
+    /// last one is passed here at the next start. No device is told that another was given up
+    /// until `keep` has succeeded.
+    pub fn bound<Kept, Cause: ToString>(
+        self,
+        binding: Option<Binding>,
+        keep: impl Fn(Binding) -> Kept + Send + Sync + 'static,
+    ) -> Self
+    where
+        Kept: Future<Output = Result<(), Cause>> + Send + 'static,
+    {
+        let keep = move |binding| {
+            keep(binding).map(|kept| kept.map_err(|cause| cause.to_string())).boxed()
+        };
+        Self { binding, keep: Some(Arc::new(keep)), ..self }
     }
 
     /// For one of several replicas: changes the devices only while `is_owner` says so. At other
@@ -62,8 +84,8 @@ impl StoreBuilder {
     /// Starts the store on the current Tokio runtime, and returns once each device has answered or
     /// failed. It writes nothing to devices that agree, and runs until its last clone is dropped.
     pub async fn start(self) -> Store {
-        let Self { devices, pinned, mandate, seed, clock } = self;
-        let store = Store::new(Driver::spawn(seed, devices.into(), clock, mandate, pinned));
+        let Self { devices, binding, keep, mandate, seed, clock } = self;
+        let store = Store::new(Driver::spawn(seed, devices.into(), clock, mandate, binding, keep));
         store.when(|mirror| mirror.has_tried_all().then_some(())).await;
         store
     }

@@ -13,6 +13,8 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
+use crate::binding::{Binding, Keep, Keeper};
+
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// A device answers queries from memory.
@@ -47,6 +49,7 @@ pub(crate) enum Command {
     Submit(Request, Caller),
     Observe(Observer),
     Replace(Arc<[Device]>),
+    Follow(Binding),
 }
 
 pub(crate) struct Caller {
@@ -61,6 +64,7 @@ pub(crate) struct Handle {
     pub(crate) events: broadcast::Sender<Event>,
     pub(crate) pinned: watch::Receiver<Option<SetId>>,
     pub(crate) devices: watch::Receiver<Arc<[Device]>>,
+    pub(crate) keep: Option<Keep>,
 }
 
 enum Answer {
@@ -78,6 +82,9 @@ pub(crate) struct Driver {
     mandate: Mandate,
     calls: JoinSet<(LinkId, Answer)>,
     callers: BTreeMap<RequestId, Caller>,
+    /// Changes of devices that wait until the binding is stored.
+    held: Vec<(LinkId, Call)>,
+    keeper: Keeper,
     observers: Vec<Observer>,
     events: broadcast::Sender<Event>,
     pinned: watch::Sender<Option<SetId>>,
@@ -89,8 +96,11 @@ pub(crate) fn random_seed() -> Seed {
     Seed::new(owner, SetId::random(), random_bytes::<32>().to_vec().into())
 }
 
-fn mirror_of(devices: &[Device], seed: Seed) -> Mirror {
-    Mirror::new(seed, devices.iter().map(|device| device.name.clone()))
+fn mirror_of(devices: &[Device], seed: Seed, binding: Option<&Binding>) -> Mirror {
+    let seed = seed.pinned(binding.map(|binding| binding.set));
+    let mut mirror = Mirror::new(seed, devices.iter().map(|device| device.name.clone()));
+    mirror.remember_given_up(binding.iter().flat_map(|binding| binding.given_up.clone()));
+    mirror
 }
 
 impl Driver {
@@ -99,9 +109,10 @@ impl Driver {
         devices: Arc<[Device]>,
         clock: Clock,
         mandate: Mandate,
-        pinned: Option<SetId>,
+        binding: Option<Binding>,
+        keep: Option<Keep>,
     ) -> Handle {
-        let mirror = mirror_of(&devices, seed.pinned(pinned));
+        let mirror = mirror_of(&devices, seed, binding.as_ref());
         let (commands, inbox) = mpsc::channel(QUEUED_COMMANDS);
         let driver = Self {
             logged: mirror.report(),
@@ -114,12 +125,14 @@ impl Driver {
             callers: BTreeMap::new(),
             observers: Vec::new(),
             events: broadcast::Sender::new(QUEUED_EVENTS),
-            pinned: watch::Sender::new(pinned),
+            pinned: watch::Sender::new(binding.as_ref().map(|binding| binding.set)),
+            held: Vec::new(),
+            keeper: Keeper::new(binding, keep.clone()),
         };
         let (events, pinned) = (driver.events.clone(), driver.pinned.subscribe());
         let devices = driver.devices.subscribe();
         tokio::spawn(driver.run(inbox));
-        Handle { commands, events, pinned, devices }
+        Handle { commands, events, pinned, devices, keep }
     }
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Command>) {
@@ -130,6 +143,10 @@ impl Driver {
                 biased;
                 _ = heartbeat.tick() => self.beat(),
                 Some(Ok(answer)) = self.calls.join_next() => self.hear(answer),
+                Some(Ok(kept)) = self.keeper.keeping.join_next() => match kept {
+                    Ok(binding) => self.keeper.kept = Some(binding),
+                    Err(cause) => self.fail_to_keep(&cause),
+                },
                 command = inbox.recv(), if self.next_devices.is_none() => match command {
                     Some(command) => self.obey(command),
                     None => return,
@@ -149,31 +166,68 @@ impl Driver {
             let is_due =
                 |(_, due): &mut (_, Instant)| self.callers.is_empty() || *due <= Instant::now();
             if let Some((devices, _)) = self.next_devices.take_if(is_due) {
-                self.start_over(devices);
+                let given_up = self.mirror.given_up().clone();
+                let binding = self.pinned.borrow().map(|set| Binding::new(set, given_up));
+                self.start_over(devices, binding.as_ref());
             }
         }
     }
 
     fn advance(&mut self) {
         // Asked at each step, since a process that was paused must find out before it sends anything.
-        if (self.mandate)() {
+        let is_owner = (self.mandate)();
+        if is_owner {
             self.mirror.stand_for_owner();
         } else {
             self.mirror.stand_by();
+            self.fail_held(&DeviceError::Unavailable("another replica has taken over".into()));
         }
-        while let Some(action) = self.mirror.poll_action() {
-            self.act(action);
+        if self.must_keep_first().is_none() {
+            std::mem::take(&mut self.held).into_iter().for_each(|(at, call)| self.call(at, call));
+        }
+        self.carry_out_actions();
+        // A lone survivor in a new installation is pinned only now that the others are given up.
+        let about_to_change = || self.held.first().and_then(|_| self.must_keep_first());
+        if let Some(set) = self.pinned.borrow().or_else(about_to_change).filter(|_| is_owner) {
+            self.keeper.catch_up(set, self.mirror.given_up());
         }
         self.observers.retain_mut(|observer| !observer(&self.mirror));
     }
 
+    /// The set, if a restart would forget a device that it has given up.
+    fn must_keep_first(&self) -> Option<SetId> {
+        self.keeper.lacks(self.mirror.given_up()).then(|| Some(self.mirror.report().set?.id))?
+    }
+
+    fn carry_out_actions(&mut self) {
+        while let Some(action) = self.mirror.poll_action() {
+            self.act(action);
+        }
+    }
+
+    fn fail_to_keep(&mut self, cause: &str) {
+        tracing::warn!(cause, "the set and the devices that it gave up can't be noted");
+        self.keeper.resting = true;
+        let cause =
+            format!("it gets no change until the operator can note whom it gave up: {cause}");
+        self.fail_held(&DeviceError::Failed(cause));
+    }
+
+    fn fail_held(&mut self, cause: &DeviceError) {
+        for (link, _) in std::mem::take(&mut self.held) {
+            self.mirror.changed(link, Err(cause.clone()));
+        }
+    }
+
     /// To the devices this is a restart of the operator, which the proofs cover.
-    fn start_over(&mut self, devices: Arc<[Device]>) {
+    fn start_over(&mut self, devices: Arc<[Device]>, binding: Option<&Binding>) {
         self.callers.keys().for_each(|id| self.mirror.cancel(*id));
-        self.advance();
+        self.carry_out_actions();
         self.callers.clear();
+        self.held.clear();
         self.calls = JoinSet::new();
-        self.mirror = mirror_of(&devices, random_seed().pinned(*self.pinned.borrow()));
+        self.mirror = mirror_of(&devices, random_seed(), binding);
+        self.pinned.send_replace(binding.map(|binding| binding.set));
         self.devices.send_replace(devices);
         self.act(Action::Announce(Event::Resync));
         self.advance();
@@ -187,6 +241,7 @@ impl Driver {
                 self.mirror.cancel(*id);
             }
         }
+        self.keeper.resting = false;
         let report = self.mirror.report();
         let changed = report.devices.iter().filter(|now| {
             !self.logged.devices.iter().any(|then| {
@@ -212,6 +267,16 @@ impl Driver {
             Command::Replace(devices) => {
                 self.next_devices = Some((devices, Instant::now() + LAST_CALL));
             }
+            Command::Follow(binding) if *self.pinned.borrow() == Some(binding.set) => {
+                self.mirror.remember_given_up(binding.given_up.clone());
+                self.keeper.kept = Some(binding);
+            }
+            Command::Follow(binding) => {
+                let devices = self.devices.borrow().clone();
+                self.keeper.keeping = JoinSet::new();
+                self.keeper.kept = Some(binding.clone());
+                self.start_over(devices, Some(&binding));
+            }
         }
     }
 
@@ -223,12 +288,17 @@ impl Driver {
         }
     }
 
+    fn call(&mut self, link: LinkId, call: Call) {
+        let client = self.devices.borrow()[link].client.clone();
+        self.calls.spawn(async move { (link, make_call(&*client, call).await) });
+    }
+
     fn act(&mut self, action: Action) {
         match action {
-            Action::Call(link, call) => {
-                let client = self.devices.borrow()[link].client.clone();
-                self.calls.spawn(async move { (link, make_call(&*client, call).await) });
+            Action::Call(link, call @ Call::Change(..)) if self.must_keep_first().is_some() => {
+                self.held.push((link, call));
             }
+            Action::Call(link, call) => self.call(link, call),
             // A caller that has left, and a store that nobody watches, need no word.
             Action::Finish(id, result) => {
                 drop(self.callers.remove(&id).map(|caller| caller.reply.send(result)));

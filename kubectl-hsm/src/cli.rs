@@ -262,12 +262,14 @@ pub(crate) enum Device {
     Remove {
         /// Its name or id. Several that are lost are joined by commas
         name: String,
-        /// It is gone for good. This works without a quorum, and may then lose the latest writes
+        /// It is gone for good. With no quorum, all others must answer, and the latest writes may be lost
         #[arg(long)]
         lost: bool,
         #[command(flatten)]
         consent: Consent,
     },
+    /// Go on without the records that damaged devices have lost, and that no other device holds
+    AcceptLoss(Consent),
 }
 
 #[derive(Subcommand)]

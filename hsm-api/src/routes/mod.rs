@@ -1,5 +1,6 @@
 //! The router, made from the table of routes.
 
+mod advice;
 #[cfg(feature = "console")]
 mod console;
 mod guard;
@@ -7,6 +8,7 @@ mod migration;
 mod openapi;
 mod pin;
 mod reads;
+mod restore;
 mod set;
 mod status;
 mod table;

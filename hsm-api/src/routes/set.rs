@@ -51,6 +51,10 @@ pub(super) async fn remove(
     carry_out(&api, change).await
 }
 
+pub(super) async fn accept_loss(State(api): State<Shared>) -> Answer {
+    carry_out(&api, SetChange::AcceptLoss).await
+}
+
 fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
     match report.devices.iter().find(|device| device.name == name) {
         Some(device) => device.id.ok_or_else(|| {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use hsm_core::{DeviceId, DeviceInfo, KeyProtection, Policy, SetConfig};
-use hsm_store::{DeviceReport, Error, Report, Standing};
+use hsm_store::{DeviceReport, Error, Standing};
 use serde_json::{Map, Value, json};
 
-use super::Shared;
+use super::{Shared, advice::advice};
 use crate::envelope::{Answer, ok};
 
 pub(super) async fn about() -> Answer {
@@ -23,8 +23,9 @@ pub(super) async fn about() -> Answer {
 pub(super) async fn health(State(api): State<Shared>) -> Answer {
     let report = api.store.report().await?;
     let present = report.devices.iter().filter(|device| device.present).count();
-    let failing =
-        |device: &DeviceReport| device.standing == Standing::Member && device.error.is_some();
+    let failing = |device: &DeviceReport| {
+        device.standing == Standing::Member && (device.error.is_some() || device.in_doubt)
+    };
     let whole = report.reads.is_ok()
         && matches!(report.writes, Ok(()) | Err(Error::NotMigrated))
         && (report.set.is_some() || present == report.devices.len())
@@ -85,11 +86,11 @@ pub(super) async fn describe(api: &Shared) -> Result<Value, Error> {
         "writable": report.writes.is_ok(),
         "missing": ids(&report.missing),
         "devices": devices.collect::<Vec<_>>(),
-        "advice": advice(&report),
+        "advice": advice(&report, &api.store.advice().await?),
     }))
 }
 
-fn ids<'a>(ids: impl IntoIterator<Item = &'a DeviceId>) -> Vec<String> {
+pub(super) fn ids<'a>(ids: impl IntoIterator<Item = &'a DeviceId>) -> Vec<String> {
     ids.into_iter().map(DeviceId::to_string).collect()
 }
 
@@ -101,6 +102,7 @@ fn describe_set(set: &SetConfig) -> Value {
         "writeQuorum": set.voters.write_quorum(),
         "history": set.history,
         "changing": set.is_changing(),
+        "restoring": set.restoring,
     })
 }
 
@@ -114,6 +116,7 @@ fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<
         "twin": device.twin,
         "records": device.records,
         "unreadable": device.unreadable,
+        "inDoubt": device.in_doubt,
         "lag": lag,
         "capacity": device.capacity.map(|room| json!({
             "objects": room.total,
@@ -132,45 +135,4 @@ fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<
             },
         })),
     })
-}
-
-/// What is wrong, each with the request that mends it.
-fn advice(report: &Report) -> Vec<String> {
-    let mut advice = Vec::from_iter(
-        report.writes.as_ref().and(report.reads.as_ref()).err().map(Error::to_string),
-    );
-    let Some(set) = &report.set else { return advice };
-    if !report.missing.is_empty() {
-        let missing = ids(&report.missing).join(",");
-        advice.push(format!(
-            "members are missing; if they are gone for good: `kubectl hsm device remove --lost {missing}`, or: DELETE /api/v1/hsm/devices/{missing}?lost=true"
-        ));
-    }
-    match (set.voters.members.len(), set.voters.policy) {
-        (1, _) => advice.push("a set of one has no second copy; add two devices".into()),
-        (2, Policy::Majority) => {
-            advice.push("a set of two needs both devices for every write; add a third".into())
-        }
-        _ => {}
-    }
-    for device in report.devices.iter().filter(|device| device.present) {
-        let DeviceReport { name, standing, .. } = device;
-        advice.extend(match standing {
-            _ if device.twin => Some(format!(
-                "device {name} has the id of another, and the two count once; unplug one, or stop one of two agents on a token"
-            )),
-            Standing::Member | Standing::Joining => None,
-            Standing::Removed => Some(format!(
-                "device {name} was removed, and still holds the secrets of that time; erase it, or \
-                 take it back: `kubectl hsm device add {name}`, or: POST /api/v1/hsm/devices/{name}"
-            )),
-            Standing::Blank => Some(format!(
-                "device {name} {standing}; to give it every secret: `kubectl hsm device add {name}`, or: POST /api/v1/hsm/devices/{name}"
-            )),
-            _ => Some(format!(
-                "device {name} {standing}, and is left alone; to use it, erase it by initialising it again"
-            )),
-        });
-    }
-    advice
 }

@@ -8,7 +8,7 @@ use axum::{
 use hsm_core::access::Verb::{self, Administer, Delete, List, Read, Write};
 
 use self::Need::*;
-use super::{Shared, migration, openapi, pin, reads, set, status, watch, writes};
+use super::{Shared, migration, openapi, pin, reads, restore, set, status, watch, writes};
 use crate::auth;
 
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +124,11 @@ pub(super) fn routes() -> Vec<Route> {
             .asks("lost:boolean").answers(&[200, 202]),
         route("PATCH /hsm/set", Somewhere(Administer), set::settings, "Change the policy, or the length of histories", REPORT)
             .takes("policy:string history:integer").answers(&[200, 202]),
+        route("POST /hsm/accept-loss", Somewhere(Administer), set::accept_loss, "Go on without what damaged devices may have lost", REPORT)
+            .answers(&[200, 202]),
+        route("POST /hsm/restore", Somewhere(Administer), restore::begin, "Mark the set as restoring, or form one that is",
+            "id:string newSet:boolean").takes("id:string! sizes:object dryRun:boolean"),
+        route("DELETE /hsm/restore", Somewhere(Administer), restore::end, "Take that mark off", "restoring:boolean"),
         route("POST /hsm/scrub", Somewhere(Administer), set::scrub, "Have each device read its storage again", "deviceResults:object")
             .answers(&[200, 206]),
         route("POST /hsm/mirror/sync", Somewhere(Administer), set::sync, "Compare the devices now, and repair what differs",

@@ -36,22 +36,32 @@ impl Capacity {
     /// Old and new stand side by side during a write. So a record may grow only while room
     /// remains to rewrite the largest and the header; then overwrites and deletes always work.
     pub fn admit(&self, bytes: u64, replaced: Option<u64>) -> Result<(), DeviceError> {
+        self.admit_keeping(bytes, replaced, self.largest.max(self.objects_for(bytes)))
+    }
+
+    /// As [`Capacity::admit`], for a tombstone or the set's record. These are the ways out of a
+    /// full device, so they may take all of the reserve but the object for the header.
+    pub fn admit_from_reserve(&self, bytes: u64, replaced: Option<u64>) -> Result<(), DeviceError> {
+        self.admit_keeping(bytes, replaced, 0)
+    }
+
+    /// A record that grows must leave `reserve` objects free, and one for the header.
+    fn admit_keeping(
+        &self,
+        bytes: u64,
+        replaced: Option<u64>,
+        reserve: u64,
+    ) -> Result<(), DeviceError> {
         let new = self.objects_for(bytes);
         let old = replaced.map_or(0, |bytes| self.objects_for(bytes));
         let needed = match new.checked_sub(old) {
-            Some(growth @ 1..) => growth.saturating_add(self.largest.max(new)).saturating_add(1),
+            Some(growth @ 1..) => growth.saturating_add(reserve).saturating_add(1).max(new),
             _ => new,
         };
         if needed > self.free {
             return Err(DeviceError::Full { needed, free: self.free });
         }
         Ok(())
-    }
-
-    /// As [`Capacity::admit`], for a tombstone or the set's record. These are the ways out of a
-    /// full device, so they may take all of the reserve but the object for the header.
-    pub fn admit_from_reserve(&self, bytes: u64, replaced: Option<u64>) -> Result<(), DeviceError> {
-        Self { largest: 0, ..*self }.admit(bytes, replaced)
     }
 }
 
@@ -74,5 +84,8 @@ mod tests {
     fn a_full_device_still_takes_overwrites_and_tombstones() {
         assert_eq!(device(6, 5).admit(490, Some(490)), Ok(()));
         assert_eq!(device(1, 5).admit(40, Some(490)), Ok(()));
+        assert_eq!(device(2, 5).admit_from_reserve(40, None), Ok(()));
+        let last = device(1, 5).admit_from_reserve(40, None);
+        assert_eq!(last, Err(DeviceError::Full { needed: 2, free: 1 }));
     }
 }

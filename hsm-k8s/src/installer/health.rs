@@ -38,6 +38,9 @@ impl Health {
             (Err(hsm_store::Error::NotMigrated), _) => {
                 Verdict::no("NotMigrated", hsm_store::Error::NotMigrated.to_string())
             }
+            (Err(error @ hsm_store::Error::Restoring), _) => {
+                Verdict::no("Restoring", error.to_string())
+            }
             (Err(error), _) => Verdict::no("Unavailable", error.to_string()),
             (Ok(()), [Some(members), Some(present), Some(needed)]) => {
                 let message =

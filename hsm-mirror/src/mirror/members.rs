@@ -5,35 +5,33 @@
 //! second names the new alone, and is written once every record is on a quorum of them. Each step
 //! is a record on the devices, so whoever owns them next carries on.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use hsm_core::{DeviceId, Group, Policy, Record, RecordKey, SetConfig};
+use hsm_core::{DeviceId, Group, Record, RecordKey, SetConfig};
 
-use super::{
-    Arrival, Halt, Mirror,
-    rounds::Waiter,
-    votes::{Grade, may_vote},
-};
+use super::{Arrival, Halt, Mirror, rounds::Waiter, survivors::of_survivors, votes::Grade};
 use crate::{MAX_HISTORY, Reply, RequestId, SetChange, SetRefusal, Standing, Verdict, link::Link};
 
 /// How near the records are to allowing the next step.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Readiness {
     Ready,
+    /// The joining device has every secret, but the voters have no room to settle them all.
+    Crowded,
     /// Only changes in flight are in the way.
     Draining,
     Blocked,
 }
 
 /// The first step from `config` to these voters.
-fn moving_to(config: &SetConfig, voters: Group) -> SetConfig {
+pub(super) fn moving_to(config: &SetConfig, voters: Group) -> SetConfig {
     let mut next = config.clone();
     next.previous = Some(std::mem::replace(&mut next.voters, voters));
     next.joining = None;
     next
 }
 
-fn without(group: &Group, gone: &BTreeSet<DeviceId>) -> Group {
+pub(super) fn without(group: &Group, gone: &BTreeSet<DeviceId>) -> Group {
     Group { members: &group.members - gone, policy: group.policy }
 }
 
@@ -44,33 +42,83 @@ impl Mirror {
         arrival: &Arrival,
         change: &SetChange,
     ) -> Result<Reply, Halt> {
+        let config = self.config_to_change(arrival)?;
+        let mut next = SetConfig::clone(&config);
+        match change {
+            SetChange::RemoveLost(lost) => return self.remove_lost(id, arrival, &config, lost),
+            SetChange::AcceptLoss => return self.accept_loss(arrival, &config),
+            SetChange::History(keep) if *keep > MAX_HISTORY => {
+                return Err(SetRefusal::HistoryTooLong(*keep).into());
+            }
+            SetChange::History(keep) => next.history = *keep,
+            SetChange::Add(name) => match self.leaving(&config, name) {
+                Some(device) => {
+                    let mut voters = config.voters.clone();
+                    voters.members.insert(device);
+                    return self.change_voters(id, arrival, &config, voters);
+                }
+                None => next.joining = self.approve(arrival, &config, name)?,
+            },
+            SetChange::Remove(device) if config.joining == Some(*device) => next.joining = None,
+            SetChange::Policy(policy) if *policy == config.voters.policy => {}
+            SetChange::Policy(policy) => {
+                let voters = Group { policy: *policy, ..config.voters.clone() };
+                return self.change_voters(id, arrival, &config, voters);
+            }
+            SetChange::Remove(device) if !config.is_changing() && !config.has_voter(*device) => {
+                return Err(SetRefusal::NotAMember(*device).into());
+            }
+            SetChange::Remove(device) => {
+                let voters = without(&config.voters, &[*device].into());
+                return self.change_voters(id, arrival, &config, voters);
+            }
+        }
+        self.propose(id, arrival, &config, next)
+    }
+
+    /// The set's record, once every device was asked and no change of it is on its way.
+    pub(super) fn config_to_change(&mut self, arrival: &Arrival) -> Result<Arc<SetConfig>, Halt> {
         self.hear_everyone(arrival)?;
         let config = self.config_for(arrival)?.ok_or(SetRefusal::Unformed)?;
         if self.is_in_flux(&RecordKey::Set) {
             return Err(Halt::Wait);
         }
-        let mut next = SetConfig::clone(&config);
-        match change {
-            SetChange::RemoveLost(lost) => return self.remove_lost(id, arrival, &config, lost),
-            SetChange::History(keep) if *keep > MAX_HISTORY => {
-                return Err(SetRefusal::HistoryTooLong(*keep).into());
-            }
-            SetChange::History(keep) => next.history = *keep,
-            SetChange::Add(name) => next.joining = self.approve(arrival, &config, name)?,
-            SetChange::Remove(device) if config.joining == Some(*device) => next.joining = None,
-            SetChange::Policy(policy) if *policy == config.voters.policy => {}
-            _ if config.is_changing() => return Err(SetRefusal::Changing.into()),
-            SetChange::Policy(policy) => {
-                next = moving_to(&config, Group { policy: *policy, ..config.voters.clone() });
-            }
-            SetChange::Remove(device) if !config.has_voter(*device) => {
-                return Err(SetRefusal::NotAMember(*device).into());
-            }
-            SetChange::Remove(device) => {
-                next = moving_to(&config, without(&config.voters, &[*device].into()));
-            }
+        Ok(config)
+    }
+
+    /// Whether a change of voters can't end, because a new voter is too small. Another change may
+    /// then take its place.
+    fn is_stuck(&self, config: &SetConfig) -> bool {
+        config.previous.is_some() && config.joining.is_none() && !self.too_small(config).is_empty()
+    }
+
+    /// The id of the named device, if a change that is stuck was to remove it.
+    fn leaving(&self, config: &SetConfig, name: &str) -> Option<DeviceId> {
+        let link = self.links.iter().find(|link| link.name == name && link.takes_part())?;
+        link.id().filter(|id| !config.voters.members.contains(id) && self.is_stuck(config))
+    }
+
+    fn change_voters(
+        &mut self,
+        id: RequestId,
+        arrival: &Arrival,
+        config: &SetConfig,
+        voters: Group,
+    ) -> Result<Reply, Halt> {
+        if self.is_stuck(config) && voters != config.voters {
+            self.check_none_is_missing(config, &BTreeSet::new())?;
+            return self.go_on_with_survivors(id, arrival, config, moving_to(config, voters));
         }
-        self.propose(id, arrival, &config, next)
+        if config.is_changing() {
+            return Err(SetRefusal::Changing.into());
+        }
+        let too_small = &self.too_small(config) & &voters.members;
+        if let Some(device) = too_small.first()
+            && voters.members.len() - too_small.len() < voters.write_quorum()
+        {
+            return Err(SetRefusal::TooSmall(*device).into());
+        }
+        self.propose(id, arrival, config, moving_to(config, voters))
     }
 
     pub(super) fn propose(
@@ -107,7 +155,7 @@ impl Mirror {
             Standing::Blank | Standing::Removed => {}
             standing => return Err(SetRefusal::CannotJoin { device: name.into(), standing }.into()),
         }
-        if config.is_changing() {
+        if config.is_changing() && !self.is_stuck(config) {
             return Err(SetRefusal::Changing.into());
         }
         self.own(arrival, config)?;
@@ -115,54 +163,11 @@ impl Mirror {
         Ok(self.links[at].id())
     }
 
-    fn remove_lost(
+    pub(super) fn write_config<T>(
         &mut self,
-        id: RequestId,
-        arrival: &Arrival,
-        config: &SetConfig,
-        lost: &BTreeSet<DeviceId>,
-    ) -> Result<Reply, Halt> {
-        for &device in lost {
-            if self.twins(device).next().is_some() {
-                return Err(SetRefusal::NotLost(device).into());
-            }
-            if !config.has_voter(device)
-                && config.joining != Some(device)
-                && !config.lost.contains(&device)
-            {
-                return Err(SetRefusal::NotAMember(device).into());
-            }
-        }
-        if lost.is_subset(&config.lost) && !lost.iter().any(|device| config.has_voter(*device)) {
-            return self.propose(id, arrival, config, config.clone());
-        }
-        let mut next = moving_to(config, without(&config.voters, lost));
-        next.lost.extend(lost);
-        let present = |_, _: &Link| true;
-        let quorum =
-            self.check_read_quorum(config, present).and(self.check_write_quorum(config, present));
-        if quorum.is_ok() && config.previous.is_none() {
-            return self.propose(id, arrival, config, next);
-        }
-
-        // With no quorum, the newest copy on any survivor is the best that there is: just what
-        // a group of them under the policy `any` decides.
-        let survivors = self.links().filter(|(_, link)| link.takes_part() && may_vote(link));
-        let (links, members): (Vec<_>, BTreeSet<_>) =
-            survivors.filter_map(|(at, link)| Some((at, link.id()?))).unzip();
-        if next.voters.members.is_empty() {
-            next.voters.members = members.clone();
-        }
-        if members.is_empty() {
-            return Err(SetRefusal::LastMember.into());
-        }
-        next.previous = Some(Group { members, policy: Policy::Any });
-        self.check_write_quorum(&next, present)?;
-        self.own_each(arrival, &links)?;
-        self.write_config(next, Some((id, Reply::Done)))
-    }
-
-    fn write_config<T>(&mut self, next: SetConfig, waiter: Option<Waiter>) -> Result<T, Halt> {
+        next: SetConfig,
+        waiter: Option<Waiter>,
+    ) -> Result<T, Halt> {
         let record = Record::new_set(self.ownership.next_stamp()?, next.clone());
         self.begin_round(&next, record, None, waiter)
     }
@@ -170,14 +175,10 @@ impl Mirror {
     /// Takes the next step of a change of members, if the records allow it.
     pub(super) fn advance_membership(&mut self) {
         let config = self.config().filter(|config| config.is_changing()).cloned();
-        let progressed = std::mem::take(&mut self.repair.progressed);
         let Some(config) = config else {
             self.repair.draining = false;
             return;
         };
-        if !progressed {
-            return;
-        }
         let mut next = SetConfig::clone(&config);
         match config.joining {
             Some(joining) => {
@@ -195,7 +196,10 @@ impl Mirror {
             };
         }
         self.repair.draining = readiness == Readiness::Draining;
-        if readiness == Readiness::Ready {
+        if readiness == Readiness::Crowded {
+            next.previous = Some(of_survivors(&config));
+        }
+        if matches!(readiness, Readiness::Ready | Readiness::Crowded) {
             // If it can't be sent now, the next heartbeat tries again.
             drop::<Result<(), Halt>>(self.write_config(next, None));
         }
@@ -213,21 +217,32 @@ impl Mirror {
         if self.check_complete(config, &keys, grade).is_err() {
             return Readiness::Blocked;
         }
-        let is_in_place = |key: &RecordKey| {
-            let Verdict::Settled(settled) = self.verdict(config, key, grade) else { return false };
+        let joiner_has = |key: &RecordKey, copy| {
             let agrees = |at, link: &Link| {
-                grade.answer(at, link, key).is_some_and(|held| self.agrees(key, held, settled))
+                grade.answer(at, link, key).is_some_and(|held| self.agrees(key, held, copy))
             };
             config.joining.is_none_or(|id| self.member_is(id, agrees))
         };
-        let mut readiness =
-            if self.rounds.is_empty() { Readiness::Ready } else { Readiness::Draining };
-        for key in keys.iter().filter(|key| !is_in_place(key)) {
-            if !self.is_in_flux(key) {
-                return Readiness::Blocked;
+        let may_crowd = config.joining.is_some() && self.all_members(config, admitted);
+        let (mut draining, mut crowded) = (!self.rounds.is_empty(), false);
+        for key in &keys {
+            match self.verdict(config, key, grade) {
+                Verdict::Settled(copy) if joiner_has(key, copy) => {}
+                _ if self.is_in_flux(key) => draining = true,
+                Verdict::Unsettled(newest)
+                    if may_crowd
+                        && self.is_crowded_out(config, key, newest)
+                        && joiner_has(key, Some(newest)) =>
+                {
+                    crowded = true;
+                }
+                _ => return Readiness::Blocked,
             }
-            readiness = Readiness::Draining;
         }
-        readiness
+        match (draining, crowded) {
+            (true, _) => Readiness::Draining,
+            (false, true) => Readiness::Crowded,
+            (false, false) => Readiness::Ready,
+        }
     }
 }

@@ -31,7 +31,7 @@ impl Mirror {
         match self.config_for(arrival) {
             Err(Halt::Fail(Error::NotMigrated)) => {
                 self.check_unused()?;
-                self.form(arrival)
+                self.form(arrival, None)
             }
             config => config.map(|_| Reply::Done),
         }

@@ -1,21 +1,26 @@
 //! The state machine: its inputs, and the order in which it thinks.
 
+mod advice;
 mod bodies;
 mod members;
 mod migration;
 mod reading;
 mod repair;
 mod reporting;
+mod restoring;
+mod room;
 mod rounds;
 mod standing;
+mod survivors;
 mod term;
 mod votes;
+mod vouching;
 mod watch;
 mod writing;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use hsm_core::{DeviceError, Inventory, Record, RecordKey, SecretValue, SetId};
+use hsm_core::{DeviceError, DeviceId, Inventory, Record, RecordKey, SecretValue, SetId};
 
 use self::{
     reading::Scan, repair::Repair, rounds::Round, term::Ownership, votes::Grade, watch::Watch,
@@ -59,6 +64,7 @@ pub struct Seed {
     new_set: SetId,
     checksum_key: SecretValue,
     pinned: Option<SetId>,
+    given_up: BTreeSet<DeviceId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -100,7 +106,7 @@ impl Seed {
     /// All three must be random, and new for each mirror. The id and the key (32 bytes) are used
     /// if this mirror forms the set.
     pub fn new(owner: u64, new_set: SetId, checksum_key: SecretValue) -> Self {
-        Self { owner, new_set, checksum_key, pinned: None }
+        Self { owner, new_set, checksum_key, pinned: None, given_up: BTreeSet::new() }
     }
 
     /// Serve this set alone, and never form another.
@@ -180,6 +186,7 @@ impl Mirror {
                 link.is_owned(),
                 knows_set,
                 view.is_some_and(View::is_short_of_room),
+                link.doubt(),
             )
         };
         let (earlier_session, earlier_outline) = (session(link), outline(link));
@@ -226,7 +233,10 @@ impl Mirror {
         self.announce_availability();
         self.keep_promises();
         self.review_keys();
-        self.advance_membership();
+        if std::mem::take(&mut self.repair.progressed) {
+            self.vouch();
+            self.advance_membership();
+        }
         let mut tasks = std::mem::take(&mut self.tasks);
         tasks.retain(|&id, task| {
             match self.step(id, task) {
@@ -250,6 +260,7 @@ impl Mirror {
     fn step(&mut self, id: RequestId, task: &mut Task) -> Result<Reply, Halt> {
         let Task { request, arrival, scan } = task;
         self.check_migrated(arrival, request)?;
+        self.check_restored(arrival, request)?;
         self.carry_out(id, arrival, request, scan)
     }
 
@@ -264,6 +275,8 @@ impl Mirror {
             Request::Migrating(request) => self.carry_out(id, arrival, request, scan),
             Request::BeginMigration => self.begin_migration(arrival),
             Request::EndMigration => self.end_migration(id, arrival),
+            Request::BeginRestore(name, set) => self.begin_restore(id, arrival, name, *set),
+            Request::EndRestore => self.end_restore(id, arrival),
             Request::Get(path, staleness) => self.get(arrival, path, *staleness).map(Reply::Found),
             Request::List(prefix, staleness) => {
                 self.list(arrival, prefix, *staleness, scan).map(Reply::Listed)

@@ -47,6 +47,9 @@ impl Mirror {
             resolved => (resolved?, false),
         };
         let secret = self.body_of(key, copy)?.and_then(|record| record.secret().cloned());
+        if secret.is_none() && config.restoring.is_some() {
+            return Err(Error::Restoring.into());
+        }
         let holds =
             |id: &&_| self.member_is(**id, |_, link| link.entry(key).map(|it| it.stamp) == copy);
         let copies = config.voters.members.iter().filter(holds).count();
@@ -64,7 +67,7 @@ impl Mirror {
         let lenient = accepts_stale(staleness, &config);
         let Scan { open, listing } = match scan {
             Some(scan) => scan,
-            None => scan.insert(self.begin_scan(arrival, &config, prefix, lenient)?),
+            None => scan.insert(self.begin_scan(arrival, &config, prefix, staleness)?),
         };
         while let Some(path) = open.last() {
             let key = &path.clone().into();
@@ -85,9 +88,9 @@ impl Mirror {
         arrival: &Arrival,
         config: &SetConfig,
         prefix: &str,
-        lenient: bool,
+        staleness: Staleness,
     ) -> Result<Scan, Halt> {
-        let grade = Grade::Fresh(arrival);
+        let (grade, lenient) = (Grade::Fresh(arrival), accepts_stale(staleness, config));
         if self.check_read_quorum(config, |at, link| grade.admits(at, link)).is_err() {
             self.hear_everyone(arrival)?;
         }
@@ -96,6 +99,10 @@ impl Mirror {
             Err(Halt::Fail(_)) if lenient && !keys.is_empty() => true,
             complete => complete.map(|()| false)?,
         };
+        if config.restoring.is_some() && staleness == Staleness::Refuse {
+            return Err(Error::Restoring.into());
+        }
+        let stale = stale || config.restoring.is_some();
         let paths = keys.iter().rev().filter_map(RecordKey::path);
         let open = paths.filter(|path| path.as_str().starts_with(prefix)).cloned().collect();
         Ok(Scan { open, listing: Listing { stale, ..Listing::default() } })
@@ -110,6 +117,10 @@ impl Mirror {
     ) -> Result<Option<Stamp>, Halt> {
         let key = &path.clone().into();
         match self.verdict(config, key, Grade::Fresh(arrival)) {
+            // A member that has yet to answer may hold the last copy.
+            Verdict::Settled(None) if self.is_listed_as_a_secret(key) => {
+                self.hear_those_present(arrival).map(|()| None)
+            }
             Verdict::Settled(copy) => Ok(copy),
             Verdict::Undecided(_) => Err(self.cannot_tell(arrival, config, path)),
             Verdict::Unsettled(_) => {
@@ -118,6 +129,11 @@ impl Mirror {
                     .ok_or_else(|| self.cannot_tell(arrival, config, path))
             }
         }
+    }
+
+    fn is_listed_as_a_secret(&self, key: &RecordKey) -> bool {
+        let mut links = self.links.iter().filter(|link| link.takes_part());
+        links.any(|link| link.entry(key).is_some_and(|entry| entry.inline.is_none()))
     }
 
     /// The settled copy of a path, to build on; `None` if the devices that are owned can't tell.

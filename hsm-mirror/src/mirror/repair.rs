@@ -10,7 +10,7 @@ use super::{
     votes::{Grade, may_vote},
 };
 use crate::{
-    Change, LinkId, Verdict,
+    Change, LinkId, Standing, Verdict,
     link::Link,
     view::{View, deleted_at_ms},
 };
@@ -49,6 +49,8 @@ enum Need {
     /// This copy, or a tombstone for none, under a new stamp.
     Rewrite(Option<Stamp>),
     Purge,
+    /// Removing what this joining device has brought along.
+    Discard(LinkId, Stamp),
 }
 
 impl Repair {
@@ -161,6 +163,9 @@ impl Mirror {
                 drop::<Result<(), Halt>>(self.rewrite(config, key, copy, None))
             }
             Some(Need::Purge) => self.purge(key),
+            Some(Need::Discard(at, held)) => {
+                self.links[at].enqueue(Change::Purge(key.clone(), held), 0);
+            }
             None => {}
         }
     }
@@ -181,6 +186,8 @@ impl Mirror {
         let rewrite = |copy| (!self.is_in_flux(key)).then_some(Need::Rewrite(copy));
         let settled = match verdict {
             Verdict::Settled(copy) => copy,
+            // It can't be settled before a larger device has joined, so that one gets it as it is.
+            Verdict::Unsettled(newest) if self.is_crowded_out(config, key, newest) => Some(newest),
             Verdict::Unsettled(newest) => return rewrite(Some(newest)),
             Verdict::Undecided(_) => return None,
         };
@@ -192,8 +199,14 @@ impl Mirror {
             if !link.takes_part() || !grade.admits(at, link) || link.is_pending(key) || !willing {
                 continue;
             }
+            let is_joining = link.standing == Standing::Joining;
             match grade.answer(at, link, key) {
                 Some(held) if self.agrees(key, held, settled) => {}
+                // It never voted with this copy, so the members need no new stamp to beat it.
+                Some(Some(held)) if is_joining && Some(held) > settled && key.path().is_some() => {
+                    return Some(Need::Discard(at, held));
+                }
+                _ if !is_joining && matches!(verdict, Verdict::Unsettled(_)) => {}
                 _ if link.admit(key, bytes).is_err() => {}
                 held if held > Some(settled) || settled.is_none() => return rewrite(settled),
                 _ => behind.push(at),
@@ -237,9 +250,7 @@ impl Mirror {
             may_vote(link)
                 && grade.answer(at, link, key).is_some_and(|held| !self.is_secret(key, held))
         };
-        !config.is_changing()
-            && !self.is_in_flux(key)
-            && config.voters.members.iter().all(|id| self.member_is(*id, is_clear))
+        config.joining.is_none() && !self.is_in_flux(key) && self.all_members(config, is_clear)
     }
 
     fn purge(&mut self, key: &RecordKey) {

@@ -1,20 +1,21 @@
 //! The state of the set, for people.
 
-use hsm_core::{Blindspots, RecordKey, SecretPath, Stamp};
+use hsm_core::{Blindspots, Doubt, RecordKey, SecretPath, Stamp};
 
-use super::{Mirror, votes::Grade};
+use super::{
+    Mirror,
+    votes::{Grade, writes_alone},
+};
 use crate::{CopyState, DeviceReport, Error, LinkId, Report, Standing, Verdict, link::Link};
 
 impl Mirror {
     /// The set and its devices, as last heard. Its cost does not grow with the number of secrets.
     pub fn report(&self) -> Report {
-        let members = self.config().into_iter().flat_map(|config| config.groups());
-        let members = members.flat_map(|group| group.members.iter().copied());
         Report {
             set: self.config().cloned(),
             reads: self.check_reads(|_, _| true),
             writes: self.check_writes(|_, _| true),
-            missing: members.filter(|id| self.twins(*id).next().is_none()).collect(),
+            missing: self.config().map(|config| self.missing(config)).unwrap_or_default(),
             devices: self.links.iter().map(|link| self.describe(link)).collect(),
         }
     }
@@ -25,10 +26,11 @@ impl Mirror {
             .all(|(at, link)| matches!(link.contact, Some(Err(_))) || Grade::Heard.admits(at, link))
     }
 
-    /// Whether no change of the set is under way, as far as is known.
+    /// Whether no change of the set, or acceptance of a loss, is under way, as far as is known.
     pub fn is_stable(&self) -> bool {
         let key = &RecordKey::Set;
         !self.rounds.contains_key(key)
+            && !self.doubters().any(|(_, link)| link.doubt() == Doubt::Damage && link.has_excuse())
             && self.config().is_some_and(|config| {
                 let verdict = self.working_verdict(config, key, Grade::Heard);
                 !config.is_changing() && matches!(verdict, Verdict::Settled(_))
@@ -78,11 +80,20 @@ impl Mirror {
     }
 
     pub(super) fn check_writes(&self, test: impl Fn(LinkId, &Link) -> bool) -> Result<(), Error> {
-        self.config().map_or_else(|| self.check_blank(), |it| self.check_write_quorum(it, test))?;
-        if self.is_migrating() { Err(Error::NotMigrated) } else { Ok(()) }
+        let Some(config) = self.config() else { return self.check_blank() };
+        self.check_write_quorum(config, &test)?;
+        // Before it writes, an owner must prove which record of the set is the newest.
+        if !writes_alone(config) {
+            self.check_read_quorum(config, &test)?;
+        }
+        match config {
+            _ if config.migrating => Err(Error::NotMigrated),
+            _ if config.restoring.is_some() => Err(Error::Restoring),
+            _ => Ok(()),
+        }
     }
 
-    fn current_copy(&self, key: &RecordKey) -> Option<Stamp> {
+    pub(super) fn current_copy(&self, key: &RecordKey) -> Option<Stamp> {
         match self.verdict(self.config()?, key, Grade::Heard) {
             Verdict::Settled(copy) | Verdict::Undecided(copy) => copy,
             Verdict::Unsettled(newest) => Some(newest),
@@ -111,6 +122,7 @@ impl Mirror {
                 Some(Blindspots::Tags(_, tags)) => Some(tags.len()),
                 Some(_) => None,
             },
+            in_doubt: link.doubt() != Doubt::Lasting,
             capacity: view.and_then(|view| view.capacity),
         }
     }

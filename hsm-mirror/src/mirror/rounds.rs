@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hsm_core::{DeviceError, DeviceId, Record, RecordKey, SetConfig, Stamp};
 
-use super::{Halt, Mirror};
+use super::{Halt, Mirror, survivors::quorum_for};
 use crate::{Change, Error, LinkId, Reply, RequestId, Standing, link::Link};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -57,8 +57,10 @@ impl Round {
             let mut twins = self.targets.values().filter(|target| target.id == **id).peekable();
             twins.peek().is_some() && twins.all(&test)
         };
-        let mut groups = self.config.groups();
-        groups.all(|group| group.members.iter().filter(passes).count() >= group.write_quorum())
+        self.config.groups().all(|group| {
+            let needed = quorum_for(self.record.key(), &self.config, group);
+            group.members.iter().filter(passes).count() >= needed
+        })
     }
 
     fn may_succeed(&self) -> bool {
@@ -124,7 +126,8 @@ impl Mirror {
         let mut targets = BTreeMap::new();
         for (at, link) in self.links().filter(|(_, link)| link.is_up() && !link.alias) {
             let invited = |id: &DeviceId| config.has_voter(*id) || config.joining == Some(*id);
-            let suits = !matches!(link.standing, Standing::Stranger | Standing::Lost);
+            let suits =
+                !matches!(link.standing, Standing::Stranger | Standing::Lost | Standing::Outdated);
             if let Some(id) = link.id().filter(|id| invited(id) && suits) {
                 let outcome = check_takes(link, record.key(), bytes)
                     .map_or_else(Outcome::Untouched, |()| Outcome::Awaited);
@@ -132,6 +135,21 @@ impl Mirror {
             }
         }
         let mut round = Round { record, restamps, config: config.clone(), targets, waiter };
+        // A delete must work where a member that it needs is too full for the secret itself.
+        if !round.may_succeed() && round.record.deleted_at_ms().is_some() {
+            for (at, target) in &mut round.targets {
+                if matches!(target.outcome, Outcome::Untouched(DeviceError::Full { .. }))
+                    && self.links[*at].admit_from_reserve(round.record.key(), bytes).is_ok()
+                {
+                    target.outcome = Outcome::Awaited;
+                }
+            }
+            // The tombstone of the last delete may be about to be purged.
+            let is_busy = self.repair.has_backlog() || !self.links.iter().all(Link::is_idle);
+            if !round.may_succeed() && is_busy {
+                return Err(Halt::Wait);
+            }
+        }
         if !round.may_succeed() {
             return Err(round.refusal(&self.links).into());
         }
@@ -148,6 +166,7 @@ impl Mirror {
         {
             self.links[*at].enqueue(Change::Store(round.record.clone()), bytes);
         }
+        self.seed.given_up.extend(&config.lost);
         self.ownership.use_stamp(round.record.stamp());
         self.remember(round.record.clone());
         self.rounds.insert(round.record.key().clone(), round);

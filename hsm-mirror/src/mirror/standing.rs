@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use hsm_core::{DeviceId, DeviceState, Record, RecordKey, SetConfig, SetId};
+use hsm_core::{DeviceId, DeviceState, Record, RecordFormat, RecordKey, SetConfig, SetId};
 
 use super::{Arrival, Halt, Mirror};
 use crate::{Action, Error, Standing, link::Link, view::View};
@@ -10,6 +10,20 @@ use crate::{Action, Error, Standing, link::Link, view::View};
 impl Mirror {
     pub(super) fn config(&self) -> Option<&Arc<SetConfig>> {
         self.set.as_ref()?.set()
+    }
+
+    /// The devices that this mirror knows to have been given up. Only the members' records say so,
+    /// and those may be out of reach when the others return. So keep this beside the pinned set
+    /// before making another [`Call::Change`](crate::Call::Change), and hand it to each new mirror.
+    pub fn given_up(&self) -> &BTreeSet<DeviceId> {
+        &self.seed.given_up
+    }
+
+    /// Takes what [`Mirror::given_up`] said in an earlier mirror, or another replica.
+    pub fn remember_given_up(&mut self, devices: impl IntoIterator<Item = DeviceId>) {
+        self.seed.given_up.extend(devices);
+        self.review_standings();
+        (self.repair.rescan, self.stirred) = (true, true);
     }
 
     /// The set that answers a request; `None` if every device has proven to be blank.
@@ -26,6 +40,10 @@ impl Mirror {
     pub(super) fn check_blank(&self) -> Result<(), Error> {
         if !self.links.iter().any(Link::is_up) {
             return Err(Error::NoDevices);
+        }
+        if let Some(lost) = self.links.iter().find(|it| it.is_up() && it.standing == Standing::Lost)
+        {
+            return Err(Error::GivenUp(lost.name.clone()));
         }
         if let Some(pinned) = self.seed.pinned {
             return Err(Error::SetMissing(pinned));
@@ -52,13 +70,17 @@ impl Mirror {
 
     pub(super) fn review_standings(&mut self) {
         let set = self.newest_set_record();
-        self.repair.rescan |=
-            set.as_ref().map(Record::stamp) != self.set.as_ref().map(Record::stamp);
+        let is_new = set.as_ref().map(Record::stamp) != self.set.as_ref().map(Record::stamp);
         let before = std::mem::replace(&mut self.set, set);
-        let [before, now] = [&before, &self.set]
-            .map(|set| set.as_ref().and_then(Record::set).map(|it| (&it.voters, &it.previous)));
-        if now.is_some() && now != before {
-            self.links.iter_mut().for_each(Link::outdate);
+        self.repair.rescan |= is_new;
+        if let Some(now) = self.config().filter(|_| is_new).cloned() {
+            let before = before.as_ref().and_then(Record::set);
+            // An answer from the middle of a restore proves no absence after its end, either.
+            let may_end_a_restore = now.format >= RecordFormat::V2;
+            if may_end_a_restore || before.is_none_or(|it| it.groups().ne(now.groups())) {
+                self.links.iter_mut().for_each(Link::outdate);
+            }
+            self.seed.given_up.extend(&now.lost);
         }
 
         let mut sessions = BTreeSet::new();
@@ -103,7 +125,8 @@ impl Mirror {
         let records = || {
             self.links.iter().flat_map(|link| &link.view).filter_map(|view| {
                 let record = view.set_record()?;
-                Some((view.id()?, record, record.set().filter(|config| config.id == id)?))
+                let holder = view.id().filter(|id| !self.seed.given_up.contains(id))?;
+                Some((holder, record, record.set().filter(|config| config.id == id)?))
             })
         };
         let is_lost = |id: DeviceId| records().any(|(_, _, config)| config.lost.contains(&id));
@@ -112,6 +135,18 @@ impl Mirror {
     }
 
     fn standing_of(&self, view: &View) -> Standing {
+        let is_older = self.config().is_some_and(|config| view.format < config.format);
+        match self.standing_by_records(view) {
+            Standing::Member | Standing::Joining | Standing::Removed | Standing::Blank
+                if is_older =>
+            {
+                Standing::Outdated
+            }
+            standing => standing,
+        }
+    }
+
+    fn standing_by_records(&self, view: &View) -> Standing {
         let unused = if view.legacy { Standing::Legacy } else { Standing::Blank };
         let id = match view.state {
             DeviceState::Ready { id, .. } => id,
@@ -121,8 +156,9 @@ impl Mirror {
         let its_set = view.set_record().and_then(Record::set).map(|config| config.id);
         let ahead = view.set_record().map(Record::stamp) > self.set.as_ref().map(Record::stamp);
         match self.config() {
+            _ if self.seed.given_up.contains(&id) => Standing::Lost,
             Some(config) if its_set.is_none_or(|set| set == config.id) => match its_set {
-                _ if config.lost.contains(&id) || ahead => Standing::Lost,
+                _ if ahead => Standing::Lost,
                 _ if config.has_voter(id) => Standing::Member,
                 _ if config.joining == Some(id) => Standing::Joining,
                 Some(_) => Standing::Removed,

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use hsm_core::{DeviceError, DeviceId, Group, Policy, RecordKey, SetConfig, Stamp};
 
-use super::{Arrival, Halt, Mirror};
+use super::{
+    Arrival, Halt, Mirror,
+    survivors::{quorum_for, survivors},
+};
 use crate::{
     Error, LinkId, Standing, Verdict, Vote, decide,
     link::{Link, Mark},
@@ -49,6 +52,11 @@ pub(super) fn may_vote(link: &Link) -> bool {
         && link.view.as_ref().is_some_and(|view| view.answer(&RecordKey::Set).is_some())
 }
 
+/// Whether one device takes a write, even if too few answer to prove what a path holds.
+pub(super) fn writes_alone(config: &SetConfig) -> bool {
+    config.voters.policy == Policy::Any && config.previous.is_none()
+}
+
 impl Mirror {
     pub(super) fn links(&self) -> impl Iterator<Item = (LinkId, &Link)> {
         self.links.iter().enumerate()
@@ -63,6 +71,15 @@ impl Mirror {
     pub(super) fn member_is(&self, id: DeviceId, test: impl Fn(LinkId, &Link) -> bool) -> bool {
         let mut twins = self.twins(id).peekable();
         twins.peek().is_some() && twins.all(|(at, link)| test(at, link))
+    }
+
+    /// Whether [`Mirror::member_is`] holds for each member that was not given up.
+    pub(super) fn all_members(
+        &self,
+        config: &SetConfig,
+        test: impl Fn(LinkId, &Link) -> bool,
+    ) -> bool {
+        survivors(config).all(|id| self.member_is(id, &test))
     }
 
     pub(super) fn check_write_quorum(
@@ -100,7 +117,8 @@ impl Mirror {
     pub(super) fn vote(&self, id: DeviceId, key: &RecordKey, grade: Grade) -> Vote {
         let votes = self.twins(id).map(|(at, link)| {
             let earlier = || link.entry(key).map_or(Vote::Unknown, |entry| Vote::Held(entry.stamp));
-            match grade.answer(at, link, key).filter(|_| may_vote(link)) {
+            let answer = grade.answer(at, link, key).filter(|_| may_vote(link));
+            match answer.or_else(|| self.excused_answer(link, key, grade)) {
                 Some(answer) => answer.map_or(Vote::Lacks, Vote::Holds),
                 None => earlier(),
             }
@@ -122,13 +140,33 @@ impl Mirror {
     pub(super) fn verdict(&self, config: &SetConfig, key: &RecordKey, grade: Grade) -> Verdict {
         let verdict = match key {
             RecordKey::Set => self.set_verdict(config, grade),
-            _ => decide(config.groups(), |id| self.vote(id, key, grade)),
+            _ => self.path_verdict(config, key, grade),
         };
         #[cfg(test)]
         if let (true, Verdict::Unsettled(stamp)) = (self.skips_settling, verdict) {
             return Verdict::Settled(Some(stamp));
         }
         verdict
+    }
+
+    fn path_verdict(&self, config: &SetConfig, key: &RecordKey, grade: Grade) -> Verdict {
+        let vote = |id| self.vote(id, key, grade);
+        match decide(config.groups(), vote) {
+            // A secret that only a few hold is a write that was cut short, which may take effect,
+            // or the last copy of one that others have lost without a trace. So it is kept.
+            Verdict::Settled(None) => {
+                let held = survivors(config).filter_map(|id| match vote(id) {
+                    Vote::Holds(stamp) => Some(stamp),
+                    _ => None,
+                });
+                let newest = held.max().filter(|stamp| self.is_secret(key, Some(*stamp)));
+                newest.map_or(Verdict::Settled(None), Verdict::Unsettled)
+            }
+            Verdict::Settled(Some(copy)) if !self.survivors_agree(config) => {
+                Verdict::Unsettled(copy)
+            }
+            verdict => verdict,
+        }
     }
 
     /// As [`Mirror::verdict`], but under [`Policy::Any`] the newest copy in reach is good enough.
@@ -138,9 +176,10 @@ impl Mirror {
         key: &RecordKey,
         grade: Grade,
     ) -> Verdict {
-        let lenient = config.voters.policy == Policy::Any && config.previous.is_none();
         match self.verdict(config, key, grade) {
-            Verdict::Undecided(Some(newest)) if lenient => Verdict::Settled(Some(newest)),
+            Verdict::Undecided(Some(newest)) if writes_alone(config) => {
+                Verdict::Settled(Some(newest))
+            }
             verdict => verdict,
         }
     }
@@ -154,8 +193,9 @@ impl Mirror {
         let holds = |id: &&DeviceId| {
             [Vote::Holds(newest), Vote::Held(newest)].contains(&self.vote(**id, key, grade))
         };
-        let is_held =
-            |group: &Group| group.members.iter().filter(holds).count() >= group.write_quorum();
+        let is_held = |group: &Group| {
+            group.members.iter().filter(holds).count() >= quorum_for(key, config, group)
+        };
         match decide(config.groups(), |id| self.vote(id, key, grade)) {
             Verdict::Undecided(seen) => Verdict::Undecided(seen.and(Some(newest))),
             _ if config.groups().all(is_held) => Verdict::Settled(Some(newest)),

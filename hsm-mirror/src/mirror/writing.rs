@@ -1,6 +1,6 @@
 //! Changing a path.
 
-use hsm_core::{Record, RecordKey, Secret, SecretPath, SetConfig, Stamp};
+use hsm_core::{Record, RecordFormat, RecordKey, Secret, SecretPath, SetConfig, Stamp};
 
 use super::{Arrival, Halt, Mirror, rounds::refusal, votes::Grade};
 use crate::{Condition, Edit, Error, Reply, RequestId, Standing, Verdict, Written, link::Link};
@@ -17,7 +17,7 @@ impl Mirror {
         let Some(config) = self.config_for(arrival)? else {
             return match edit.apply(condition, None)? {
                 None => Ok(unchanged(None)),
-                Some(_) => self.form(arrival),
+                Some(_) => self.form(arrival, None),
             };
         };
         let key = &path.clone().into();
@@ -31,7 +31,13 @@ impl Mirror {
             return Err(Halt::Wait);
         }
 
-        let settled = self.resolve_as_owner(arrival, &config, path)?;
+        let settled = match self.resolve_as_owner(arrival, &config, path) {
+            // What is too large to be settled can still be replaced or deleted.
+            Err(Halt::Fail(Error::NoRoom { .. })) if edit.is_blind(condition) => {
+                self.own(arrival, &config).map(|()| None)?
+            }
+            settled => settled?,
+        };
         let copy = match settled {
             Some(copy) => copy,
             // A put or a delete needs no earlier value, and is the way out for a corrupt path.
@@ -154,8 +160,9 @@ impl Mirror {
         })
     }
 
-    /// Makes one set of all devices, which have all proven to hold nothing of ours.
-    pub(super) fn form<T>(&mut self, arrival: &Arrival) -> Result<T, Halt> {
+    /// Makes one set of all devices, which have all proven to hold nothing of ours. One that is
+    /// formed for a restore has its mark from the start.
+    pub(super) fn form<T>(&mut self, arrival: &Arrival, restore: Option<&str>) -> Result<T, Halt> {
         if self.rounds.contains_key(&RecordKey::Set) {
             return Err(Halt::Wait);
         }
@@ -165,7 +172,11 @@ impl Mirror {
             self.own_each(arrival, &[at])?;
         }
         let members = self.links.iter().filter_map(Link::id).collect();
-        let mut config = SetConfig::new(self.seed.new_set, members, self.seed.checksum_key.clone());
+        let id = self.seed.pinned.unwrap_or(self.seed.new_set);
+        let mut config = SetConfig::new(id, members, self.seed.checksum_key.clone());
+        if let Some(name) = restore {
+            (config.format, config.restoring) = (RecordFormat::V2, Some(name.into()));
+        }
         config.migrating = self.links.iter().any(|link| link.standing == Standing::Legacy);
         if config.voters.members.is_empty() {
             return Err(Error::NoDevices.into());

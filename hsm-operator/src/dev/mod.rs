@@ -68,7 +68,6 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
             sync,
             metrics: None,
             others: Vec::new(),
-            set_file: set_file.as_deref(),
             health: Health::default(),
         })
     };

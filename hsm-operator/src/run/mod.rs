@@ -86,9 +86,12 @@ async fn serve(
     let address = SocketAddr::new(args.pod_ip, args.listen.port());
     let election =
         Election::new(client.clone(), namespace, ownership::identity(&args.pod_name, address));
-    let (holder, pinned) = (election.holder(), state.pinned_set().await?);
-    let store =
-        Store::builder().pinned(pinned).owner_while(move || holder.borrow().is_us()).start().await;
+    let (holder, keeper) = (election.holder(), state.clone());
+    let store = Store::builder()
+        .bound(state.binding().await?, move |binding| keeper.clone().keep_binding(binding))
+        .owner_while(move || holder.borrow().is_us())
+        .start()
+        .await;
     let mut fleet = Fleet::new(&store, installer);
     fleet.catch_up().await?;
 
@@ -181,20 +184,6 @@ async fn serve(
         _ = futures::future::join(servers, close) => Ok(()),
         failed = ownership.run(election, stop, &handed_over) => failed,
         failed = fleet.follow() => failed,
-        never = keep_pinned(&state, &store, pinned.is_some()) => match never {},
+        failed = state.follow_binding(&store) => Ok(failed?),
     }
-}
-
-async fn keep_pinned(
-    state: &ClusterState,
-    store: &Store,
-    is_pinned: bool,
-) -> std::convert::Infallible {
-    if !is_pinned && let Some(set) = store.set_id().await {
-        while let Err(error) = state.pin_set(set).await {
-            tracing::warn!(%error, "the set is not pinned yet");
-            sleep(Duration::from_secs(5)).await;
-        }
-    }
-    std::future::pending().await
 }

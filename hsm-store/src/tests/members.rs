@@ -9,7 +9,7 @@ use super::rack::{DAY, Plug, Rack, path, read, rest, secret};
 use crate::{Error, SetChange, SetRefusal, Staleness, Standing, Store};
 
 /// A set of the first `members` devices in which `db` holds `old`, and an operator for all.
-async fn formed(members: usize, devices: usize) -> (Rack, Store) {
+pub(super) async fn formed(members: usize, devices: usize) -> (Rack, Store) {
     let rack = Rack::new(devices, 1);
     let founder = rack.store(0..members).await;
     founder.put(&path("db"), secret("old")).await.unwrap();
@@ -18,16 +18,16 @@ async fn formed(members: usize, devices: usize) -> (Rack, Store) {
     (rack, store)
 }
 
-async fn change(store: &Store, change: SetChange) {
+pub(super) async fn change(store: &Store, change: SetChange) {
     store.configure(change).await.unwrap();
     rest(store).await;
 }
 
-async fn standings(store: &Store) -> Vec<Standing> {
+pub(super) async fn standings(store: &Store) -> Vec<Standing> {
     store.report().await.unwrap().devices.iter().map(|device| device.standing).collect()
 }
 
-fn lost(rack: &Rack, devices: &[usize]) -> SetChange {
+pub(super) fn lost(rack: &Rack, devices: &[usize]) -> SetChange {
     SetChange::RemoveLost(devices.iter().map(|at| rack.id(*at).unwrap()).collect())
 }
 

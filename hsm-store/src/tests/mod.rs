@@ -4,5 +4,7 @@ mod editing;
 mod members;
 mod mirroring;
 mod rack;
+mod recovery;
 mod replicas;
+mod restoring;
 mod simulation;

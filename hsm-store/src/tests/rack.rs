@@ -12,7 +12,7 @@ use hsm_core::*;
 use hsm_mirror::{Change, Seed};
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Store};
+use crate::{Binding, Error, Store};
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -27,6 +27,10 @@ pub(super) struct Shelf {
     pub(super) unruliness: u32,
     /// How far the wall clock has jumped ahead.
     pub(super) leap: Duration,
+    /// The most by which an operator's clock is ahead, in milliseconds.
+    pub(super) skew_ms: u64,
+    /// What the operators of [`Rack::installation`] have stored.
+    pub(super) binding: Option<Binding>,
     began: Instant,
 }
 
@@ -34,8 +38,11 @@ pub(super) struct Shelf {
 pub(super) struct Stick {
     pub(super) ledger: Ledger,
     pub(super) plug: Plug,
-    /// Its objects of 100 bytes, and how many of them others have taken.
+    /// Its objects, and how many of them others have taken.
     objects: Option<(u64, u64)>,
+    pub(super) object_bytes: NonZeroU64,
+    /// Whether its agent is of the first release.
+    pub(super) is_older: bool,
     /// Headers and records written, and records purged.
     pub(super) writes: usize,
 }
@@ -47,6 +54,19 @@ pub(super) enum Plug {
     Hung,
     /// It answers queries, and fails every change.
     Worn,
+}
+
+/// What a device finds when it is opened again.
+#[derive(Clone, Copy)]
+pub(super) enum Damage<'a> {
+    /// This record can't be read, but its label is left.
+    Corrupt(&'a RecordKey),
+    /// Nothing but a nameless object is left of this record, or of a write that was cut short.
+    Nameless(Option<&'a RecordKey>),
+    /// This record is gone without a trace.
+    Traceless(&'a RecordKey),
+    /// A nameless object from the time of the first release.
+    InheritedGhost,
 }
 
 struct Wire {
@@ -95,20 +115,42 @@ impl Shelf {
 
     /// Begins a new session, in which the record under `corrupt`, if there is one, can't be read.
     pub(super) fn restart(&mut self, at: usize, corrupt: Option<&RecordKey>) {
+        self.reopen(at, corrupt.map(Damage::Corrupt));
+    }
+
+    pub(super) fn reopen(&mut self, at: usize, damage: Option<Damage>) {
         let session = SessionId::from_bytes(self.random());
         let stick = &mut self.sticks[at];
-        let Inventory { state, mut entries, mut blindspots, .. } = stick.ledger.inventory(None);
-        for lost in entries.extract_if(.., |entry| Some(&entry.key) == corrupt) {
-            let tagger = Tagger::new("key".into());
-            let mut tags =
-                if let Blindspots::Tags(_, tags) = blindspots { tags } else { [].into() };
-            tags.insert(tagger.tag(&lost.key));
-            blindspots = Blindspots::Tags(tagger, tags);
+        let Inventory { state, mut entries, mut blindspots, mut doubt, .. } =
+            stick.ledger.inventory(None);
+        let mut lose =
+            |key: &RecordKey| entries.extract_if(.., |entry| entry.key == *key).next().is_some();
+        match damage.filter(|_| state != DeviceState::Blank) {
+            Some(Damage::Corrupt(key)) if lose(key) => {
+                let tagger = Tagger::new("key".into());
+                let tag = tagger.tag(key);
+                match &mut blindspots {
+                    Blindspots::None => blindspots = Blindspots::Tags(tagger, [tag].into()),
+                    Blindspots::Tags(_, tags) => drop(tags.insert(tag)),
+                    _ => {}
+                }
+                doubt = Doubt::Damage;
+            }
+            Some(Damage::Nameless(key)) => {
+                key.map(&mut lose);
+                (blindspots, doubt) = (Blindspots::All, Doubt::Damage);
+            }
+            Some(Damage::Traceless(key)) => drop(lose(key)),
+            Some(Damage::InheritedGhost) if blindspots == Blindspots::None => {
+                (blindspots, doubt) = (Blindspots::All, Doubt::Inherited);
+            }
+            _ => {}
         }
         let records = entries
             .iter()
             .map(|entry| (stick.ledger.read(&entry.key).unwrap().unwrap(), entry.bytes));
         stick.ledger = Ledger::new(session, state, records.collect::<Vec<_>>(), blindspots);
+        stick.ledger.set_doubt(doubt);
         stick.count_room();
     }
 
@@ -152,7 +194,7 @@ impl Shelf {
 impl Stick {
     fn count_room(&mut self) {
         let room = self.objects.map(|(total, foreign)| {
-            let mut room = Capacity::new(total, NonZeroU64::new(100).unwrap(), 0);
+            let mut room = Capacity::new(total, self.object_bytes, 0);
             let sizes: Vec<_> = self
                 .ledger
                 .inventory(None)
@@ -175,6 +217,8 @@ impl Rack {
             sticks: Vec::new(),
             unruliness: 0,
             leap: Duration::ZERO,
+            skew_ms: 1000,
+            binding: None,
             began: Instant::now(),
         };
         for _ in 0..devices {
@@ -184,7 +228,14 @@ impl Rack {
                 [],
                 Blindspots::None,
             );
-            shelf.sticks.push(Stick { ledger, plug: Plug::In, objects: None, writes: 0 });
+            shelf.sticks.push(Stick {
+                ledger,
+                plug: Plug::In,
+                objects: None,
+                object_bytes: NonZeroU64::new(100).unwrap(),
+                is_older: false,
+                writes: 0,
+            });
         }
         Self(Arc::new(Mutex::new(shelf)))
     }
@@ -211,7 +262,11 @@ impl Rack {
     }
 
     pub(super) fn record(&self, at: usize, key: &str) -> Option<Record> {
-        self.shelf().sticks[at].ledger.read(&RecordKey::parse(key).unwrap()).unwrap()
+        self.shelf().sticks[at].ledger.read(&RecordKey::parse(key).unwrap()).ok().flatten()
+    }
+
+    pub(super) fn is_in_doubt(&self, at: usize) -> bool {
+        self.shelf().sticks[at].ledger.inventory(None).blindspots != Blindspots::None
     }
 
     pub(super) fn id(&self, at: usize) -> Option<DeviceId> {
@@ -226,6 +281,23 @@ impl Rack {
         self.builder(devices).start().await
     }
 
+    /// As [`Rack::store`], but it remembers its set and whom that gave up.
+    pub(super) async fn installation(&self, devices: impl IntoIterator<Item = usize>) -> Store {
+        let (rack, binding) = (self.clone(), self.shelf().binding.clone());
+        let keep = move |mut binding: Binding| {
+            let rack = rack.clone();
+            async move {
+                sleep(Duration::from_millis(2)).await;
+                let kept = &mut rack.shelf().binding;
+                let earlier = kept.take().filter(|kept| kept.set == binding.set);
+                binding.given_up.extend(earlier.into_iter().flat_map(|kept| kept.given_up));
+                *kept = Some(binding);
+                Ok::<_, String>(())
+            }
+        };
+        self.builder(devices).bound(binding, keep).start().await
+    }
+
     pub(super) fn device(&self, at: usize) -> (String, Arc<dyn HsmClient>) {
         (at.to_string(), Arc::new(Wire { rack: self.clone(), at }))
     }
@@ -237,7 +309,8 @@ impl Rack {
         }
         {
             let (rack, mut shelf) = (self.clone(), self.shelf());
-            let skew = Duration::from_millis(shelf.rng.u64(..1000));
+            let most = shelf.skew_ms;
+            let skew = Duration::from_millis(shelf.rng.u64(..=most));
             builder.seed =
                 Seed::new(shelf.rng.u64(..), SetId::from_bytes(shelf.random()), "key".into());
             builder.clock = Box::new(move || {
@@ -303,7 +376,11 @@ impl HsmClient for Wire {
     }
 
     async fn inventory(&self, since: Option<Cursor>) -> Result<Inventory, DeviceError> {
-        self.query(|ledger| Ok(ledger.inventory(since))).await
+        let mut inventory = self.query(|ledger| Ok(ledger.inventory(since))).await?;
+        if self.rack.shelf().sticks[self.at].is_older {
+            (inventory.format, inventory.doubt) = (RecordFormat::V1, Doubt::Lasting);
+        }
+        Ok(inventory)
     }
 
     async fn read(&self, key: &RecordKey) -> Result<Option<Record>, DeviceError> {

@@ -130,7 +130,8 @@ fn is(report: &Value, name: &str, field: &str, value: impl Into<Value>) -> bool 
 
 pub(super) async fn add(api: &mut Api, name: &str, consent: Consent) -> Result<()> {
     let report = api.get("/hsm/devices").await?;
-    if is(&report, name, "standing", "member") {
+    // A member that is on its way out can be taken back, if the change is stuck.
+    if is(&report, name, "standing", "member") && report["set"]["changing"] != true {
         say!("Device {name} is a member already.");
         return Ok(());
     }
@@ -151,7 +152,9 @@ pub(super) async fn remove(api: &mut Api, name: &str, lost: bool, consent: Conse
         !(lost && is(&report, name, "present", true)),
         "device {name} answers, so it is not lost; leave out --lost"
     );
-    match (lost, report["writable"] == true) {
+    let has_quorum = report["readable"] == true
+        && (report["writable"] == true || report["set"]["restoring"].is_string());
+    match (lost, has_quorum) {
         (false, _) => say!(
             "Device {name} would leave the set. It keeps the secrets that it holds until you erase it."
         ),
@@ -165,6 +168,31 @@ pub(super) async fn remove(api: &mut Api, name: &str, lost: bool, consent: Conse
     if consent.given("Remove it?")? {
         change(api, "DELETE", &format!("{}?lost={lost}", escaped(name))).await?;
         say!("Device {name} removed successfully.");
+    }
+    Ok(())
+}
+
+pub(super) async fn accept_loss(api: &mut Api, consent: Consent) -> Result<()> {
+    let in_doubt = |report: &Value| {
+        let devices = items(&report["devices"]).iter().filter(|it| it["inDoubt"] == true);
+        let members = devices.filter(|it| it["present"] == true && it["standing"] == "member");
+        members.map(|it| word(&it["name"])).collect::<Vec<_>>().join(", ")
+    };
+    let devices = in_doubt(&api.get("/hsm/devices").await?);
+    if devices.is_empty() {
+        say!("No member is in doubt, so there is no loss to accept.");
+        return Ok(());
+    }
+    say!("These devices may have lost secrets: {devices}.");
+    say!("Each path would get the newest copy that is left, which may be an earlier value.");
+    say!(
+        "A path with no copy would be ABSENT: generated anew, or its Secret deleted, if a resource says so."
+    );
+    say!("If you have a backup, `kubectl hsm restore` first brings such secrets back.");
+    if consent.given("Accept the loss?")? {
+        let left = in_doubt(&api.call("POST", "/hsm/accept-loss", Guard::None, Value::Null).await?);
+        ensure!(left.is_empty(), "not done yet for {left}; see `kubectl hsm doctor`");
+        say!("The loss is accepted.");
     }
     Ok(())
 }

@@ -70,6 +70,9 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::Device(Device::Add { name, consent }) => {
             devices::add(&mut api().await?, &name, consent).await
         }
+        Command::Device(Device::AcceptLoss(consent)) => {
+            devices::accept_loss(&mut api().await?, consent).await
+        }
         Command::Device(Device::Remove { name, lost, consent }) => {
             devices::remove(&mut api().await?, &name, lost, consent).await
         }

@@ -9,7 +9,10 @@ use fastrand::Rng;
 use hsm_core::{Revision, Versioned};
 use tokio::{sync::Notify, time::sleep};
 
-use super::history::{Entry, Op, Value};
+use super::{
+    history::{Entry, Op, Value},
+    plot::Plot,
+};
 use crate::{
     Condition, Edit, Error, Patch, Staleness, Store,
     tests::rack::{Rack, path, secret, value_of},
@@ -19,7 +22,7 @@ pub(super) const PATHS: [&str; 2] = ["db", "db-prod"];
 
 pub(super) struct Clients {
     rack: Rack,
-    devices: usize,
+    plot: Plot,
     /// More than one are rivals.
     operators: Vec<Operator>,
     log: Mutex<Log>,
@@ -43,18 +46,19 @@ impl Operator {
 struct Log {
     moments: i64,
     entries: Vec<Entry>,
+    fillers: Vec<String>,
     /// For each path, the last value that anyone saw, and its revision.
     seen: [Option<(Value, Revision)>; PATHS.len()],
 }
 
 impl Clients {
-    pub(super) async fn new(rack: &Rack, devices: usize, count: usize) -> Self {
+    pub(super) async fn new(rack: &Rack, plot: Plot) -> Self {
         let mut operators = Vec::new();
-        for _ in 0..count {
-            let store = Mutex::new(Some(rack.store(0..devices).await));
+        for _ in 0..plot.operators {
+            let store = Mutex::new(Some(plot.operator(rack, plot.devices).await));
             operators.push(Operator { store, killed: Notify::new() });
         }
-        Self { rack: rack.clone(), devices, operators, log: Mutex::default() }
+        Self { rack: rack.clone(), plot, operators, log: Mutex::default() }
     }
 
     pub(super) fn history(&self) -> Vec<Entry> {
@@ -68,8 +72,42 @@ impl Clients {
     pub(super) async fn restart_one(&self, rng: &mut Rng) {
         let operator = rng.choice(&self.operators).unwrap();
         operator.kill();
-        let successor = self.rack.store(0..self.devices).await;
+        let successor = self.plot.operator(&self.rack, self.plot.devices).await;
+        self.share_binding_with(&successor).await;
         *operator.store.lock().unwrap() = Some(successor);
+    }
+
+    /// Tells each operator whom the others have given up, as the replicas' watch does.
+    pub(super) async fn share_binding(&self) {
+        for operator in &self.operators {
+            let store = operator.store.lock().unwrap().clone();
+            if let Some(store) = store {
+                self.share_binding_with(&store).await;
+            }
+        }
+    }
+
+    async fn share_binding_with(&self, store: &Store) {
+        let binding = self.rack.shelf().binding.clone();
+        if let Some(binding) = binding {
+            store.follow(binding).await.unwrap();
+        }
+    }
+
+    /// Writes a secret that is not touched again, and only takes up room.
+    pub(super) async fn fill(&self, rng: &mut Rng) {
+        let name = format!("filler-{}", self.moment());
+        let value: String = std::iter::repeat_with(|| rng.alphanumeric()).take(900).collect();
+        let value = &value[..rng.usize(..value.len())];
+        let put = async |store: Store| store.put(&path(&name), secret(value)).await;
+        if self.on_operator(rng, put).await.is_ok() {
+            self.log().fillers.push(name);
+        }
+    }
+
+    /// Those of them that were acknowledged.
+    pub(super) fn fillers(&self) -> Vec<String> {
+        self.log().fillers.clone()
     }
 
     /// Runs a request on one of the operators. If that is killed meanwhile, there is no answer.

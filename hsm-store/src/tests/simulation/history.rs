@@ -83,6 +83,17 @@ pub(super) fn failed_writes_stay_buried(history: &[Entry]) -> bool {
     })
 }
 
+/// All that is promised of rivals under the policy `any`: a read gives only what was sent before.
+pub(super) fn no_value_is_invented(history: &[Entry]) -> bool {
+    let was_sent = |read: &Entry, value| {
+        history.iter().any(|it| {
+            let wrote = matches!(it.op, Op::Write(new) | Op::Swapped(_, new) if new == value);
+            wrote && it.path == read.path && it.began < read.ended
+        })
+    };
+    history.iter().all(|it| !matches!(it.op, Op::Read(value @ 1..) if !was_sent(it, value)))
+}
+
 #[test]
 fn the_checks_reject_what_they_should() {
     let history = |ops: &[(Op, bool)]| -> Vec<_> {
@@ -108,4 +119,6 @@ fn the_checks_reject_what_they_should() {
     assert!(!passes(&[one, maybe_two, read(2), read(1)]), "an undone read");
     assert!(!passes(&[one, (Op::Swapped(1, 2), false), (Op::Swapped(1, 3), false)]), "two winners");
     assert!(!passes(&[maybe_two, one, read(2)]), "a failed write that overtakes");
+    assert!(no_value_is_invented(&history(&[one, two, read(1)])));
+    assert!(!no_value_is_invented(&history(&[one, read(2), two])));
 }

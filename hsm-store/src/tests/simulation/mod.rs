@@ -3,6 +3,8 @@
 mod clients;
 mod history;
 mod nemesis;
+mod plot;
+mod recovery;
 
 use std::{panic::catch_unwind, sync::Arc, thread, time::Duration};
 
@@ -11,14 +13,18 @@ use tokio::time::sleep;
 
 use self::{
     clients::{Clients, PATHS},
-    history::{Entry, failed_writes_stay_buried, is_linearizable},
+    history::{Entry, failed_writes_stay_buried, is_linearizable, no_value_is_invented},
     nemesis::Nemesis,
+    plot::{Harm, Mend, Plot},
+    recovery::{Recovery, recover},
 };
-use super::rack::{Plug, Rack, path, rest, secret};
+use super::rack::{Plug, path};
+use crate::Staleness;
 
 const HISTORIES: u64 = 1000;
 const CLIENTS: usize = 3;
 const REQUESTS_EACH: usize = 15;
+const NOT_LINEARIZABLE: &str = "not linearizable";
 
 #[test]
 fn no_history_breaks_a_promise() {
@@ -57,10 +63,46 @@ fn a_seed_replays_its_history() {
     assert_ne!(simulate(0), simulate(1));
 }
 
+/// Says what the first history that breaks a promise has to say, with this mend taken out.
+fn first_flaw_without(mend: Mend) -> String {
+    let broken = |seed| {
+        let plot = Plot { without: Some(mend), ..Plot::new(seed) };
+        catch_unwind(|| play(plot)).err()?.downcast::<String>().ok()
+    };
+    let suits = |seed: &u64| match mend {
+        Mend::Doubt => Plot::new(*seed).damage != Harm::Nowhere,
+        Mend::Binding => Plot::new(*seed).gives_up,
+    };
+    *(0..20 * HISTORIES).filter(suits).find_map(broken).expect("no history shows it")
+}
+
+#[test]
+fn a_history_fails_if_a_device_hides_its_damage() {
+    let flaw = first_flaw_without(Mend::Doubt);
+    assert!(flaw.starts_with(NOT_LINEARIZABLE), "{flaw}");
+}
+
+#[test]
+fn a_history_fails_if_the_installation_forgets_whom_it_gave_up() {
+    let flaw = first_flaw_without(Mend::Binding);
+    assert!(flaw.starts_with(NOT_LINEARIZABLE), "{flaw}");
+}
+
 fn simulate(seed: u64) -> Vec<Entry> {
+    play(Plot::new(seed))
+}
+
+fn play(plot: Plot) -> Vec<Entry> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let history = runtime.unwrap().block_on(run(seed));
+    runtime.unwrap().block_on(run(plot))
+}
+
+fn check(plot: Plot, history: &[Entry]) {
+    assert!(no_value_is_invented(history), "a value that nobody wrote: {plot:?} {history:?}");
+    if !plot.is_linearizable() {
+        return;
+    }
     for path in 0..PATHS.len() {
         let entries = || {
             history
@@ -69,28 +111,17 @@ fn simulate(seed: u64) -> Vec<Entry> {
                 .map(|it| format!("{it:?}\n"))
                 .collect::<String>()
         };
-        assert!(is_linearizable(&history, path), "not linearizable:\n{}", entries());
+        assert!(is_linearizable(history, path), "{NOT_LINEARIZABLE}: {plot:?}\n{}", entries());
     }
-    assert!(failed_writes_stay_buried(&history), "a failed write has surfaced: {history:?}");
-    history
+    assert!(failed_writes_stay_buried(history), "a failed write has surfaced: {history:?}");
 }
 
-async fn run(seed: u64) -> Vec<Entry> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let members = rng.choice([2, 3, 3, 3, 4, 5]).unwrap();
-    let devices = members + rng.usize(0..=2);
-    let rack = Rack::new(devices, rng.u64(..));
-    if rng.bool() {
-        // So little room that each tombstone is purged at once.
-        (0..devices).for_each(|at| rack.limit(at, 1000, 900));
-    }
-    if devices > members || rng.bool() {
-        rack.store(0..members).await.put(&path("first"), secret("")).await.unwrap();
-    }
-
-    let clients = Arc::new(Clients::new(&rack, devices, rng.usize(1..=2)).await);
+async fn run(plot: Plot) -> Vec<Entry> {
+    let mut rng = fastrand::Rng::with_seed(!plot.seed);
+    let rack = plot.rack(&mut rng).await;
+    let clients = Arc::new(Clients::new(&rack, plot).await);
     rack.shelf().unruliness = rng.choice([0, 5, 20, 50]).unwrap();
-    let nemesis = Nemesis::start(&rack, &clients, rng.fork());
+    let nemesis = Nemesis::start(&rack, &clients, plot, rng.fork());
     let workers: Vec<_> = (0..CLIENTS)
         .map(|_| tokio::spawn(clients.clone().work(rng.fork(), REQUESTS_EACH)))
         .collect();
@@ -98,23 +129,29 @@ async fn run(seed: u64) -> Vec<Entry> {
         worker.await.unwrap();
     }
     drop(nemesis);
-
-    // When the faults end, a new operator must serve every path, and mend every device.
     clients.kill_all();
+    check(plot, &clients.history());
+
+    // When the faults end, a new operator and its advice must lead back to a healthy set.
     rack.shelf().unruliness = 0;
-    (0..devices).for_each(|at| rack.plug(at, Plug::In));
+    (0..plot.devices).for_each(|at| rack.plug(at, Plug::In));
     sleep(Duration::from_secs(15)).await;
-    let store = rack.store(0..devices).await;
+    let Some(recovery) = recover(&rack, plot, &mut rng).await else { return clients.history() };
+    let Recovery { store, devices, has_lost_nothing, deleted } = recovery;
+    let before_the_loss = (!has_lost_nothing).then(|| clients.history());
     clients.read_all(&store).await;
-    if store.report().await.unwrap().set.is_some() {
-        rest(&store).await;
+    let listed = store.list_with("filler", Staleness::Refuse).await.unwrap().paths;
+    for filler in clients.fillers().iter().map(|name| path(name)).filter(|_| has_lost_nothing) {
+        assert_ne!(listed.contains(&filler), deleted.contains(&filler), "{filler}: {plot:?}");
     }
     drop(store);
 
     let writes = rack.writes();
-    let store = rack.store(0..devices).await;
+    let store = plot.operator(&rack, devices).await;
     clients.read_all(&store).await;
     sleep(Duration::from_secs(2)).await;
-    assert_eq!(rack.writes(), writes, "a restart has written to a device");
-    clients.history()
+    assert_eq!(rack.writes(), writes, "a restart has written to a device: {plot:?}");
+    let history = before_the_loss.unwrap_or_else(|| clients.history());
+    check(plot, &history);
+    history
 }

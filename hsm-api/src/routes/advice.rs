@@ -1,0 +1,86 @@
+//! What is wrong with the set, each with the command and the request that mend it.
+
+use hsm_core::Policy;
+use hsm_store::{Advice, DeviceReport, Error, Report, Standing};
+
+use super::status::ids;
+
+pub(super) fn advice(report: &Report, of_the_set: &[Advice]) -> Vec<String> {
+    let outage = report.writes.as_ref().and(report.reads.as_ref()).err();
+    let outage = outage.filter(|error| **error != Error::Restoring);
+    let mut advice = Vec::from_iter(outage.map(Error::to_string));
+    advice.extend(of_the_set.iter().filter_map(in_words));
+    let Some(set) = &report.set else { return advice };
+    match (set.voters.members.len(), set.voters.policy) {
+        (1, _) => advice.push("a set of one has no second copy; add two devices".into()),
+        (2, Policy::Majority) => {
+            advice.push("a set of two needs both devices for every write; add a third".into())
+        }
+        _ => {}
+    }
+    let is_covered = of_the_set.iter().any(|it| matches!(it, Advice::AcceptLoss(_)));
+    let present = report.devices.iter().filter(|device| device.present);
+    advice.extend(present.filter_map(|device| about_a_device(device, is_covered)));
+    advice
+}
+
+fn in_words(advice: &Advice) -> Option<String> {
+    Some(match advice {
+        Advice::GiveUp(missing) => {
+            let missing = ids(missing).join(",");
+            format!(
+                "members are missing; if they are gone for good: `kubectl hsm device remove --lost {missing}`, or: DELETE /api/v1/hsm/devices/{missing}?lost=true"
+            )
+        }
+        Advice::AcceptLoss(devices) => format!(
+            "records may be lost on {}, and no other device can tell which; restore a backup if you \
+             have one, and then go on with what is left: `kubectl hsm device accept-loss`, or: POST \
+             /api/v1/hsm/accept-loss",
+            devices.join(", ")
+        ),
+        Advice::Replace { device, objects, .. } => format!(
+            "device {device} is too small for what the others hold, by {objects} objects; plug in a \
+             larger one, `kubectl hsm device add` it, and then `kubectl hsm device remove {device}`; \
+             or make room with `kubectl hsm delete`"
+        ),
+        Advice::Withdraw(device) => format!(
+            "device {device} is too small to join; withdraw it: `kubectl hsm device remove {device}`"
+        ),
+        Advice::FinishRestore => {
+            "a restore has begun and not ended, so nothing is written, generated, \
+             pushed or deleted; run `kubectl hsm restore` again, or go on with what is there: \
+             `kubectl hsm restore --finish`"
+                .into()
+        }
+        Advice::Salvage(devices) => format!(
+            "what is on {} can't be served; if no member can be brought back, save it with \
+             `hsm-agent export`, and `kubectl hsm restore` that onto blank devices",
+            devices.join(", ")
+        ),
+        _ => return None,
+    })
+}
+
+fn about_a_device(device: &DeviceReport, doubt_is_covered: bool) -> Option<String> {
+    let DeviceReport { name, standing, .. } = device;
+    Some(match standing {
+        _ if device.twin => format!(
+            "device {name} has the id of another, and the two count once; unplug one, or stop one of two agents on a token"
+        ),
+        Standing::Member if device.in_doubt && !doubt_is_covered => format!(
+            "device {name} may have lost a record; the others refill it and vouch for it, once enough of them answer"
+        ),
+        Standing::Member | Standing::Joining => return None,
+        Standing::Removed => format!(
+            "device {name} was removed, and still holds the secrets of that time; erase it, or \
+             take it back: `kubectl hsm device add {name}`, or: POST /api/v1/hsm/devices/{name}"
+        ),
+        Standing::Blank => format!(
+            "device {name} {standing}; to give it every secret: `kubectl hsm device add {name}`, or: POST /api/v1/hsm/devices/{name}"
+        ),
+        Standing::Outdated => format!("device {name} {standing}; upgrade its agent"),
+        _ => format!(
+            "device {name} {standing}, and is left alone; to use it, erase it by initialising it again"
+        ),
+    })
+}

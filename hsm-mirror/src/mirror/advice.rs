@@ -1,0 +1,44 @@
+//! What the set needs from its user, because it can't mend it by itself.
+
+use super::{Mirror, votes::Grade};
+use crate::{Advice, Standing};
+
+impl Mirror {
+    /// What the user must do for a healthy set, as last heard, in the order in which to do it. This
+    /// looks at every record.
+    pub fn advice(&self) -> Vec<Advice> {
+        let Some(config) = self.config() else {
+            let is_unusable = |it: &_| matches!(it, Standing::Damaged | Standing::Lost);
+            let unusable = self.links.iter().filter(|it| it.is_up() && is_unusable(&it.standing));
+            let devices: Vec<_> = unusable.map(|link| link.name.clone()).collect();
+            return Vec::from_iter((!devices.is_empty()).then_some(Advice::Salvage(devices)));
+        };
+        let (missing, keys) = (self.missing(config), self.known_keys());
+        let mut advice = Vec::from_iter((!missing.is_empty()).then_some(Advice::GiveUp(missing)));
+        // With a member away, what looks lost may only be out of sight.
+        if advice.is_empty()
+            && !self.repair.has_backlog()
+            && self.doubters().any(|(at, link)| {
+                !link.has_excuse()
+                    && link.is_idle()
+                    && !self.can_vouch_for(config, at, Grade::Heard)
+            })
+        {
+            let devices = self.doubters().map(|(_, link)| link.name.clone());
+            advice.push(Advice::AcceptLoss(devices.collect()));
+        }
+        for link in &self.links {
+            let (device, objects) = (link.name.clone(), self.shortfall(link, &keys));
+            match link.id() {
+                _ if objects == 0 => {}
+                id if id == config.joining => advice.push(Advice::Withdraw(device)),
+                Some(id) if config.voters.members.contains(&id) => {
+                    advice.push(Advice::Replace { device, objects });
+                }
+                _ => {}
+            }
+        }
+        advice.extend(config.restoring.is_some().then_some(Advice::FinishRestore));
+        advice
+    }
+}

@@ -1,0 +1,72 @@
+//! What an installation remembers of its set, apart from the devices.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::future::BoxFuture;
+use hsm_core::{DeviceId, SetId};
+use tokio::task::JoinSet;
+
+use crate::{Error, Store, driver::Command};
+
+/// The set that an installation serves. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binding {
+    /// Blank or foreign devices in its place are an error, and not an empty store.
+    pub set: SetId,
+    /// Former members, which would pass for the set if they returned while the others are away.
+    pub given_up: BTreeSet<DeviceId>,
+}
+
+impl Binding {
+    /// To this set, which has given up these devices.
+    pub fn new(set: SetId, given_up: impl IntoIterator<Item = DeviceId>) -> Self {
+        Self { set, given_up: given_up.into_iter().collect() }
+    }
+}
+
+/// Stores a binding durably, or says why it can't.
+pub(crate) type Keep = Arc<dyn Fn(Binding) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+/// Has the binding stored whenever it changes.
+pub(crate) struct Keeper {
+    keep: Option<Keep>,
+    pub(crate) kept: Option<Binding>,
+    pub(crate) keeping: JoinSet<Result<Binding, String>>,
+    /// Set by a failure, so that the next attempt waits for a heartbeat.
+    pub(crate) resting: bool,
+}
+
+impl Keeper {
+    pub(crate) fn new(kept: Option<Binding>, keep: Option<Keep>) -> Self {
+        Self { keep, kept, keeping: JoinSet::new(), resting: false }
+    }
+
+    /// Whether a restart would forget one of these devices.
+    pub(crate) fn lacks(&self, given_up: &BTreeSet<DeviceId>) -> bool {
+        let is_kept = |id| self.kept.as_ref().is_some_and(|kept| kept.given_up.contains(id));
+        self.keep.is_some() && !given_up.iter().all(is_kept)
+    }
+
+    pub(crate) fn catch_up(&mut self, set: SetId, given_up: &BTreeSet<DeviceId>) {
+        let is_behind = self.kept.as_ref().is_none_or(|it| it.set != set) || self.lacks(given_up);
+        if let Some(keep) = &self.keep
+            && is_behind
+            && !self.resting
+            && self.keeping.is_empty()
+        {
+            let binding = Binding { set, given_up: given_up.clone() };
+            let keeping = keep(binding.clone());
+            self.keeping.spawn(async { keeping.await.map(|()| binding) });
+        }
+    }
+}
+
+impl Store {
+    /// Takes a binding that another replica has stored. If it names another set, this store goes
+    /// on with that one.
+    pub async fn follow(&self, binding: Binding) -> Result<(), Error> {
+        self.driver.commands.send(Command::Follow(binding)).await.map_err(|_| Error::Timeout)?;
+        self.look(|_| ()).await
+    }
+}
