@@ -241,6 +241,10 @@ impl Link {
         self.pending.contains_key(key)
     }
 
+    pub(crate) fn pending(&self) -> impl Iterator<Item = &RecordKey> {
+        self.pending.keys()
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.pending.is_empty()
     }

@@ -27,11 +27,15 @@ impl Mirror {
             let devices = self.doubters().map(|(_, link)| link.name.clone());
             advice.push(Advice::AcceptLoss(devices.collect()));
         }
+        // No other device can join before one that is too small is withdrawn.
+        let first_about_room = advice.len();
         for link in &self.links {
             let (device, objects) = (link.name.clone(), self.shortfall(link, &keys));
             match link.id() {
                 _ if objects == 0 => {}
-                id if id == config.joining => advice.push(Advice::Withdraw(device)),
+                id if id == config.joining => {
+                    advice.insert(first_about_room, Advice::Withdraw(device))
+                }
                 Some(id) if config.voters.members.contains(&id) => {
                     advice.push(Advice::Replace { device, objects });
                 }

@@ -189,10 +189,14 @@ impl Mirror {
                 link.doubt(),
             )
         };
+        let free = |link: &Link| Some(link.view.as_ref()?.capacity?.free);
         let (earlier_session, earlier_outline) = (session(link), outline(link));
+        let earlier_free = free(link);
         self.repair.dirty.extend(link.polled(answer));
         let reopened = session(link) != earlier_session;
         self.repair.rescan |= reopened || outline(link) != earlier_outline;
+        // A record that did not fit may do so now.
+        self.repair.rescan |= free(link) > earlier_free;
         if reopened || !link.is_up() {
             self.release(at);
         }

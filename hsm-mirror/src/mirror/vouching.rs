@@ -86,10 +86,11 @@ impl Mirror {
         {
             return false;
         }
-        // A round that is still open may count a copy that the device has lost since.
-        keys.extend(self.rounds.keys().cloned());
+        // A write that no poll has shown yet may count a copy that the device has lost since.
+        keys.extend(self.rounds.keys().chain(self.links.iter().flat_map(Link::pending)).cloned());
         keys.iter().all(|key| {
             link.entry(key).is_some()
+                || *key == RecordKey::Unreadable
                 || link.is_pending(key)
                 || *key != RecordKey::Set
                     && !self.is_in_flux(key)

@@ -3,8 +3,8 @@
 use std::num::NonZeroU64;
 
 use hsm_core::{
-    Blindspots, Capacity, DeviceError, DeviceId, DeviceState, Fence, Inventory, Ledger, Record,
-    RecordKey, SessionId, Tagger,
+    Blindspots, Capacity, DeviceError, DeviceId, DeviceState, Doubt, Fence, Inventory, Ledger,
+    Record, RecordKey, SessionId, Tagger,
 };
 
 use super::model::Rule;
@@ -15,6 +15,14 @@ pub(super) struct Device {
     number: u8,
     restarts: u8,
     ledger: Ledger,
+}
+
+/// What a device has lost of the record under a key.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Loss {
+    Value(RecordKey),
+    /// The label too, so that any record may be the lost one.
+    Label(RecordKey),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,20 +69,26 @@ impl Device {
         self.ledger.inventory(None).blindspots == Blindspots::None
     }
 
-    /// Begins a new session, in which the record under `corrupt` can't be read.
-    pub(super) fn restart(&mut self, corrupt: Option<&RecordKey>) {
+    /// Begins a new session, in which a record may be lost.
+    pub(super) fn restart(&mut self, loss: Option<&Loss>) {
+        let corrupt = loss.map(|(Loss::Value(key) | Loss::Label(key))| key);
         let Inventory { state, entries, mut blindspots, capacity, .. } =
             self.ledger.inventory(None);
         let kept = entries.iter().filter(|entry| Some(&entry.key) != corrupt);
         let records: Vec<_> =
             kept.filter_map(|entry| Some((self.ledger.read(&entry.key).ok()??, 1))).collect();
-        if let Some(key) = corrupt {
-            let tagger = Tagger::new("key".into());
-            blindspots = Blindspots::Tags(tagger.clone(), [tagger.tag(key)].into());
+        let tagger = Tagger::new("key".into());
+        match loss {
+            Some(Loss::Value(key)) => {
+                blindspots = Blindspots::Tags(tagger.clone(), [tagger.tag(key)].into());
+            }
+            Some(Loss::Label(_)) => blindspots = Blindspots::All,
+            None => {}
         }
         self.restarts += 1;
         self.ledger = Ledger::new(session(self.number, self.restarts), state, records, blindspots);
         self.ledger.set_capacity(capacity);
+        self.ledger.set_doubt(Doubt::Damage);
     }
 
     pub(super) fn query(&self, call: &Call, without: Option<Rule>) -> Option<Answer> {

@@ -72,6 +72,20 @@ fn a_corrupt_copy(devices: usize) -> Scenario {
     }
 }
 
+fn a_lost_label(devices: usize) -> Scenario {
+    let scripts = vec![vec![Do(Put(2)), Do(Get)]];
+    Scenario { scripts, faults: vec![Hide, SlowAnswer], ..a_corrupt_copy(devices) }
+}
+
+#[test]
+fn a_device_that_has_lost_a_label_is_vouched_for_only_once_it_is_whole() {
+    holds("a lost label, 2 devices", a_lost_label(2));
+    holds(
+        "a lost label, 3 devices",
+        Scenario { faults: vec![Hide], fault_budget: 1, ..a_lost_label(3) },
+    );
+}
+
 #[test]
 fn a_reader_never_sees_a_write_that_is_then_undone() {
     holds("a reader beside a writer, 2 devices", a_reader_beside_a_writer(2));
@@ -151,4 +165,5 @@ fn the_check_fails_without_the_fence() {
 #[test]
 fn the_check_fails_when_unknown_counts_as_absent() {
     breaks_without(Rule::UnknownIsNotAbsent, a_corrupt_copy(3));
+    breaks_without(Rule::UnknownIsNotAbsent, a_lost_label(2));
 }

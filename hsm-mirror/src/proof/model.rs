@@ -4,7 +4,7 @@ use hsm_core::RecordKey;
 use stateright::{Model, Property};
 
 use super::{
-    device::Answer,
+    device::{Answer, Loss},
     owner::{InFlight, Slot, Step, path},
     world::World,
 };
@@ -40,6 +40,8 @@ pub(super) enum Fault {
     DeviceCrash,
     /// One device loses its copy of the path, or of the set's record.
     Corrupt,
+    /// The same, with the record's label.
+    Hide,
 }
 
 /// A rule to take out, to show that the check notices.
@@ -57,7 +59,7 @@ pub(super) enum Move {
     Mishandle(Fault, usize, Slot),
     StrayArrives(usize),
     CrashOwner(usize),
-    RestartDevice(usize, Option<RecordKey>),
+    RestartDevice(usize, Option<Loss>),
     Audit,
 }
 
@@ -75,13 +77,16 @@ impl Scenario {
             Fault::DeviceCrash => {
                 moves.extend(devices.map(|(at, _)| Move::RestartDevice(at, None)))
             }
-            Fault::Corrupt if world.devices.iter().all(|device| device.is_sound()) => {
+            Fault::Corrupt | Fault::Hide if world.devices.iter().all(|it| it.is_sound()) => {
+                let loss = if fault == Fault::Hide { Loss::Label } else { Loss::Value };
                 for key in [RecordKey::Set, path().into()] {
                     let holders = devices.clone().filter(|(_, device)| device.holds(&key));
-                    moves.extend(holders.map(|(at, _)| Move::RestartDevice(at, Some(key.clone()))));
+                    moves.extend(
+                        holders.map(|(at, _)| Move::RestartDevice(at, Some(loss(key.clone())))),
+                    );
                 }
             }
-            Fault::Corrupt => {}
+            Fault::Corrupt | Fault::Hide => {}
             Fault::Miss | Fault::Repeat | Fault::SlowAnswer => {
                 for (at, seat) in world.seats.iter().enumerate() {
                     let calls = seat.owner.in_flight.iter().filter(|(_, in_flight)| {
@@ -157,8 +162,8 @@ impl Model for Scenario {
                 }
             }
             Move::CrashOwner(at) => world.crash(at),
-            Move::RestartDevice(at, corrupt) => {
-                world.devices[at].change(|it| it.restart(corrupt.as_ref()))
+            Move::RestartDevice(at, loss) => {
+                world.devices[at].change(|it| it.restart(loss.as_ref()))
             }
             Move::Audit => (world.flaw, world.audited) = (before.audit(), true),
         }

@@ -240,6 +240,7 @@ impl World {
             && owner.mirror.lag().into_iter().flatten().all(|lag| lag == 0);
         self.flaw
             .or((!served).then_some("a read fails although all devices answer"))
+            .or((!self.devices.iter().all(|it| it.is_sound())).then_some("a doubt is never lifted"))
             .or((formed && !in_step).then_some("the devices do not come into step"))
     }
 }

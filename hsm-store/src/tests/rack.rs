@@ -57,7 +57,7 @@ pub(super) enum Plug {
 }
 
 /// What a device finds when it is opened again.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Damage<'a> {
     /// This record can't be read, but its label is left.
     Corrupt(&'a RecordKey),
