@@ -8,7 +8,7 @@ const NEARLY_FULL = 0.8;
 
 const STANDINGS = {
   member: 'Member', joining: 'Being filled', blank: 'Blank', removed: 'Removed', lost: 'Given up for lost',
-  stranger: 'Of another set', damaged: 'Damaged', legacy: 'In the Go operator’s layout',
+  stranger: 'Of another set', damaged: 'Damaged', legacy: 'In the Go operator’s layout', outdated: 'Its agent is too old',
 };
 
 /** @param {import('./main.js').Page} page */
@@ -47,6 +47,7 @@ function summary({ set, missing, readable, writable }) {
   const [total, spare] = [set.members.length, present - set.writeQuorum];
   const dots = h('div.dots', { 'aria-hidden': 'true' }, set.members.map((_, at) => h(at < present ? 'i.on' : 'i')));
   const detail = `${present} of ${counted(total, 'member')} present. A write needs ${set.writeQuorum}.`;
+  if (set.restoring) return box('fair', 'A restore is under way', detail, dots);
   if (!writable) return box('poor', readable ? 'Nothing can be written' : 'Nothing can be written, or proven current', detail, dots);
   if (spare < 1) return box('fair', 'No more devices may fail', detail, dots);
   return box(present < total ? 'fair' : 'good', `${spare} more ${spare === 1 ? 'device' : 'devices'} may fail`, detail, dots);
