@@ -6,6 +6,7 @@
 mod certificates;
 mod client;
 mod csi;
+mod disasters;
 mod enrolment;
 mod failover;
 mod image;

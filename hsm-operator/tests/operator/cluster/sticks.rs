@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::{
     AGENTS, DISCOVERY, NAMESPACE, PIN, SOFTHSM,
     certificates::{self, Issuer, LEAVES},
+    disasters,
     install::confinement,
     is_ready, items, name,
     site::{Site, on_site},
@@ -66,7 +67,7 @@ impl Bus {
         Ok(())
     }
 
-    fn unplug(&self, port: &str, number: u8) -> Result<()> {
+    pub(super) fn unplug(&self, port: &str, number: u8) -> Result<()> {
         fs::remove_file(self.path(&format!("dev/bus/usb/001/{number:03}")))?;
         Ok(fs::rename(
             self.path("sys/bus/usb/devices").join(port),
@@ -136,6 +137,12 @@ fn sticks_get_agents_as_they_come_move_and_go_with_certificates_from_elsewhere()
             site.await_pods(AGENTS, 2)?;
             site.await_reason("Quorum", "AtRisk")?;
             write(site, "two", 2)
+        })?;
+        step("it is given up, which the installation notes", || {
+            disasters::give_up_the_missing_stick(site)
+        })?;
+        step("all sticks are gone, and one restore fills a new one for both replicas", || {
+            disasters::restore_onto_a_new_stick(site, &bus, [("1-2", 3), ("1-3", 4)])
         })
     })
 }

@@ -7,7 +7,10 @@ use hsm_testkit::{Answer, Dev, eventually};
 use serde_json::{Value, json};
 
 use super::{copy_tree, files_under};
-use crate::{scratch, start};
+use crate::{
+    programs::{serve, serve_command},
+    scratch, start,
+};
 
 fn standings(report: &Value) -> Vec<&str> {
     report["devices"]
@@ -79,6 +82,38 @@ fn a_set_grows_shrinks_and_goes_on_from_one_survivor() -> Result<()> {
     dev.kill_agent(3)?;
     dev.api.put("db", json!({ "k": "on one device" }))?;
     assert_eq!(dev.api.get("/hsm/secrets/db")?.data(200)?["stale"], true);
+    Ok(())
+}
+
+#[test]
+fn devices_that_were_given_up_do_not_pass_for_the_set_after_a_restart() -> Result<()> {
+    let directory = scratch()?;
+    let mut dev = start(&directory, &[])?;
+    dev.api.put("db", json!({ "k": "old" }))?;
+    dev.await_caught_up()?;
+    dev.kill_agent(0)?;
+    dev.kill_agent(1)?;
+    follow_advice(&dev, "members are missing")?;
+    dev.api.put("db", json!({ "k": "new" }))?;
+    dev.kill_agent(2)?;
+    dev.revive_agent(0, &[])?;
+    dev.revive_agent(1, &[])?;
+
+    let mut command = serve_command(&dev, directory.path());
+    fs::create_dir(directory.path().join("serve"))?;
+    for file in ["set-id", "given-up"] {
+        fs::copy(directory.path().join(file), directory.path().join("serve").join(file))?;
+    }
+    let (_successor, api) = serve(command.arg("--no-sync"), &dev, directory.path())?;
+    for api in [&dev.api, &api] {
+        let read = api.get("/hsm/secrets/db?stale=true")?;
+        assert_eq!(read.error(), (503, "no_set"));
+        assert!(read.message().contains("was given up"), "{read:?}");
+        let write = api.secret("PUT", "db", json!({ "data": { "k": "lost" } }).to_string())?;
+        assert_eq!(write.error(), (503, "no_set"));
+    }
+    dev.revive_agent(2, &[])?;
+    assert_eq!(eventually("the member is back", || api.read("db"))?, json!({ "k": "new" }));
     Ok(())
 }
 
