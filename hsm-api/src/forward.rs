@@ -26,7 +26,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    body::read_limited,
+    body::{limit_for, read_up_to},
     envelope::{Answer, Failure},
 };
 
@@ -128,7 +128,7 @@ impl Replicas {
 /// A read is tried here first. A change goes to the owner, and waits while there is none.
 pub(crate) async fn route(replicas: &Replicas, request: Request, next: Next) -> Answer {
     let (mut parts, body) = request.into_parts();
-    let body = Bytes::from_owner(read_limited(&parts.headers, body).await?);
+    let body = Bytes::from_owner(read_up_to(limit_for(&parts), &parts.headers, body).await?);
     for name in [CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING] {
         parts.headers.remove(name);
     }

@@ -77,7 +77,7 @@ impl Route {
 pub(super) fn routes() -> Vec<Route> {
     let put = |line| {
         route(line, OnPath(Write), writes::put, "Create a secret, or replace all of it", WRITTEN)
-            .takes("data:map binaryData:map metadata:metadata import:boolean").answers(&[201])
+            .takes("data:map binaryData:map metadata:metadata import:boolean").asks("import:boolean").answers(&[201])
     };
     vec![
         route("GET /health", Nothing, status::health, "Whether the devices can serve",

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use super::{Shared, Who, forbidden, require, unescaped_slash};
 use crate::{
     AUDIT,
-    body::{Body, Object, malformed, text_of},
+    body::{Body, Object, PutBody, malformed, text_of},
     envelope::{Answer, Failure, success, tagged},
     extract::{Named, Precondition, parse_path},
 };
@@ -95,7 +95,7 @@ pub(super) async fn put(
     caller: Who,
     Named(path, _): Named,
     Precondition(condition): Precondition,
-    body: Body,
+    body: PutBody,
 ) -> Answer {
     let edit = parse_put(&caller, &path, &body.object()?)?;
     let written = api.store.write(&path, edit, condition).await?;
