@@ -21,6 +21,10 @@ struct Head {
 struct Document {
     format: String,
     secrets: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    missing: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    incomplete: Option<String>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -36,6 +40,8 @@ struct Entry {
     data_type: String,
     created_at: String,
     source: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    stale: bool,
 }
 
 impl Drop for Entry {
@@ -63,10 +69,15 @@ pub(crate) fn encode(backup: &Backup) -> io::Result<Zeroizing<Vec<u8>>> {
             data_type,
             created_at,
             source,
+            stale: backup.stale.contains(path),
         }
     };
-    let document =
-        Document { format: FORMAT.into(), secrets: backup.secrets.iter().map(entry).collect() };
+    let document = Document {
+        format: FORMAT.into(),
+        secrets: backup.secrets.iter().map(entry).collect(),
+        missing: backup.missing.iter().map(SecretPath::to_string).collect(),
+        incomplete: backup.incomplete.clone(),
+    };
     Ok(Zeroizing::new(serde_json::to_vec_pretty(&document)?))
 }
 
@@ -77,10 +88,19 @@ pub(crate) fn decode(plain: &[u8]) -> Result<Backup, Error> {
     if serde_json::from_slice::<Head>(plain).map_err(malformed)?.format != FORMAT {
         return Err(Error::Content(format!("its format is not {FORMAT}; upgrade")));
     }
-    let mut backup = Backup::default();
-    for entry in serde_json::from_slice::<Document>(plain).map_err(malformed)?.secrets {
+    let document: Document = serde_json::from_slice(plain).map_err(malformed)?;
+    let mut backup = Backup { incomplete: document.incomplete, ..Backup::default() };
+    for name in document.missing {
+        let path = SecretPath::from_stored(&name)
+            .map_err(|_| Error::Content(format!("the missing path {name:?} is malformed")))?;
+        backup.missing.insert(path);
+    }
+    for entry in document.secrets {
         let problem = |what| Error::Content(format!("the secret {:?} is {what}", entry.path));
         let (path, stored) = entry.parse().ok_or_else(|| problem("malformed"))?;
+        if entry.stale {
+            backup.stale.insert(path.clone());
+        }
         if backup.secrets.insert(path, stored).is_some() {
             return Err(problem("in it twice"));
         }
