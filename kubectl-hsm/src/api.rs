@@ -37,6 +37,15 @@ pub(crate) struct Stored {
     pub(crate) content: Versioned,
     pub(crate) revision: String,
     pub(crate) copies: u64,
+    pub(crate) stale: bool,
+}
+
+/// The names of secrets, as they were listed.
+pub(crate) struct Listing {
+    pub(crate) names: Vec<String>,
+    pub(crate) stale: bool,
+    /// Says which secrets no list can name.
+    pub(crate) omission: Option<String>,
 }
 
 /// What must hold for a write to go ahead.
@@ -57,6 +66,10 @@ impl<'a> Guard<'a> {
 
 pub(crate) fn is_refusal(error: &anyhow::Error, code: &str) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
+}
+
+pub(crate) fn is_any_refusal(error: &anyhow::Error, codes: &[&str]) -> bool {
+    codes.iter().any(|code| is_refusal(error, code))
 }
 
 pub(crate) fn escaped(text: &str) -> String {
@@ -96,13 +109,18 @@ pub(crate) fn body_of<'a>(
 /// The body that writes a whole secret.
 pub(crate) fn whole(secret: &Secret) -> Value {
     let mut body = body_of(secret.iter().map(|(key, value)| (key, Some(value))));
+    body["metadata"] = metadata_of(secret);
+    body
+}
+
+/// The field `metadata` of such a body.
+pub(crate) fn metadata_of(secret: &Secret) -> Value {
     let Metadata { description, labels, format, data_type, created_at, source, .. } =
         secret.metadata();
-    body["metadata"] = json!({
+    json!({
         "description": description, "labels": labels, "format": format,
         "dataType": data_type, "createdAt": created_at, "source": source,
-    });
-    body
+    })
 }
 
 fn parse_secret(data: &Value) -> Option<Stored> {
@@ -124,6 +142,7 @@ fn parse_secret(data: &Value) -> Option<Stored> {
         content,
         revision: word(&data["revision"]),
         copies: data["deviceCount"].as_u64()?,
+        stale: data["stale"] == true,
     })
 }
 
@@ -245,31 +264,34 @@ impl Api {
 
     /// A secret that must exist. If it may be outdated, a note says so.
     pub(crate) async fn fetch(&mut self, name: &str, query: &str) -> Result<Stored> {
-        let data = self.get(&(route(name)? + query)).await?;
-        if data["stale"] == true {
+        let stored = self.fetch_quietly(name, query).await?;
+        if stored.stale {
             crate::output::note(&format!("too few devices answer to prove that {name} is current"));
         }
-        parse_secret(&data)
+        Ok(stored)
+    }
+
+    /// The same with no note, for a caller that looks at [`Stored::stale`].
+    pub(crate) async fn fetch_quietly(&mut self, name: &str, query: &str) -> Result<Stored> {
+        parse_secret(&self.get(&(route(name)? + query)).await?)
             .context("the answer is no secret of this API; is the Go operator still running?")
     }
 
     pub(crate) async fn names(&mut self, query: &str) -> Result<Vec<String>> {
-        let (names, omission) = self.names_and_omission(query).await?;
+        let Listing { names, stale, omission } = self.list(query).await?;
+        if stale {
+            crate::output::note("too few devices answer to prove that the list is complete");
+        }
         omission.iter().for_each(|omission| crate::output::note(omission));
         Ok(names)
     }
 
-    pub(crate) async fn names_and_omission(
-        &mut self,
-        query: &str,
-    ) -> Result<(Vec<String>, Option<String>)> {
+    pub(crate) async fn list(&mut self, query: &str) -> Result<Listing> {
         let data = self.get(&format!("/hsm/secrets?{query}")).await?;
-        if data["stale"] == true {
-            crate::output::note("too few devices answer to prove that the list is complete");
-        }
         let omission = data["unfit"].as_u64().map(|count| {
             format!("{count} of the Go operator's secrets are left out, for their name or size; `kubectl hsm migrate --dry-run` names them")
         });
-        Ok((items(&data["secrets"]).iter().map(word).collect(), omission))
+        let names = items(&data["secrets"]).iter().map(word).collect();
+        Ok(Listing { names, stale: data["stale"] == true, omission })
     }
 }

@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::commands::Machine;
+use crate::commands::{Backup, Machine, Restore};
 
 /// Keeps secrets on hardware security modules, through the hsm-secrets operator
 #[derive(Parser)]
@@ -167,31 +167,10 @@ pub(crate) enum Command {
     },
     /// Move the Go operator's secrets into this product's layout, on the same devices
     Migrate(Consent),
-    /// Write every secret to a file in the age format
-    Backup {
-        file: PathBuf,
-        /// An age public key that can open it; repeat it for more [default: ask for a passphrase]
-        #[arg(long, short, value_name = "KEY")]
-        recipient: Vec<String>,
-        /// Holds the passphrase
-        #[arg(long, value_name = "FILE", conflicts_with = "recipient")]
-        passphrase_file: Option<PathBuf>,
-    },
+    /// Write every secret to a file in the age format, or look into such a file
+    Backup(Backup),
     /// Merge a backup into the store. Of two that differ, the newer wins
-    Restore {
-        file: PathBuf,
-        /// The file of age identities that opens it [default: ask for a passphrase]
-        #[arg(long, short, value_name = "FILE")]
-        identity: Option<PathBuf>,
-        /// Holds the passphrase
-        #[arg(long, value_name = "FILE", conflicts_with = "identity")]
-        passphrase_file: Option<PathBuf>,
-        /// Let the backup win even where it is older
-        #[arg(long)]
-        overwrite: bool,
-        #[command(flatten)]
-        consent: Consent,
-    },
+    Restore(Restore),
     /// Check or set up logging in
     #[command(subcommand)]
     Auth(Auth),

@@ -1,6 +1,11 @@
 //! The files that the user names.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{IsTerminal, Read},
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hsm_input::{Problem, Remedy};
@@ -9,10 +14,21 @@ use zeroize::Zeroizing;
 /// Several times the largest secret, to allow for UTF-16 and escapes.
 pub(crate) const FILE_LIMIT: u64 = 16 << 20;
 
+static STDIN_IS_SPENT: AtomicBool = AtomicBool::new(false);
+
+/// Whether standard input was read as a file, and so has no second file or answer to give.
+pub(crate) fn stdin_is_spent() -> bool {
+    STDIN_IS_SPENT.load(Ordering::Relaxed)
+}
+
 /// A file's bytes; `-` is standard input.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<Zeroizing<Vec<u8>>> {
     let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
+        Some("-") => {
+            ensure!(!stdin_is_spent(), "only one file can be -, standard input; name the other");
+            STDIN_IS_SPENT.store(!std::io::stdin().is_terminal(), Ordering::Relaxed);
+            Box::new(std::io::stdin())
+        }
         _ => Box::new(File::open(path).with_context(|| format!("{path:?} can't be read"))?),
     };
     let mut bytes = Zeroizing::new(Vec::with_capacity(

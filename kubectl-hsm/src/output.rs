@@ -1,8 +1,8 @@
 //! What is printed. Text that came from elsewhere can't steer the terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
@@ -25,6 +25,14 @@ struct Unwritten(#[source] io::Error);
 
 pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Unwritten>().is_some_and(|it| it.0.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A closed pipe usually counts as success. It must not where the command had more to do than print.
+pub(crate) fn failing_on_closed_pipe(error: anyhow::Error) -> anyhow::Error {
+    match is_closed_pipe(&error) {
+        true => anyhow!("standard output was closed, so the command stopped before its end"),
+        false => error,
+    }
 }
 
 pub(crate) fn inert(text: &str) -> String {
@@ -85,4 +93,20 @@ pub(crate) fn progress(what: &'static str, total: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(total as u64).with_style(style).with_message(what)
+}
+
+/// The items, with a bar on a terminal, and elsewhere with a plain line after each quarter of many.
+pub(crate) fn with_progress<T>(
+    what: &'static str,
+    items: impl ExactSizeIterator<Item = T>,
+) -> impl Iterator<Item = T> {
+    const MANY: usize = 20;
+    let total = items.len();
+    let in_lines = total >= MANY && !io::stderr().is_terminal();
+    progress(what, total).wrap_iter(items).enumerate().map(move |(done, item)| {
+        if in_lines && done % total.div_ceil(4) == 0 {
+            eprintln!("{what}: {done} of {total}");
+        }
+        item
+    })
 }

@@ -1,20 +1,36 @@
 //! Asking the user.
 
-use std::io::{self, BufRead, IsTerminal};
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, IsTerminal},
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use zeroize::Zeroizing;
 
 use crate::{
     cli::Consent,
+    input::stdin_is_spent,
     output::{inert, say},
 };
 
-/// One line of standard input; `None` at its end.
+const TERMINAL: &str = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
+
+/// Whether a question can get an answer. Once standard input has been a file, only a terminal can.
+pub(crate) fn can_ask() -> bool {
+    !stdin_is_spent() || io::stderr().is_terminal()
+}
+
+/// One line of standard input, or of the terminal if that was a file; `None` at its end.
 pub(crate) fn line(question: &str) -> Result<Option<Zeroizing<String>>> {
+    ensure!(can_ask(), "standard input was read as a file, and there is no terminal to ask on");
+    let mut source: Box<dyn BufRead> = match stdin_is_spent() {
+        true => Box::new(BufReader::new(File::open(TERMINAL).context("there is no terminal")?)),
+        false => Box::new(io::stdin().lock()),
+    };
     eprint!("{}", inert(question));
     let mut answer = Zeroizing::new(String::with_capacity(1024));
-    if io::stdin().lock().read_line(&mut answer).context("the answer can't be read")? == 0 {
+    if source.read_line(&mut answer).context("the answer can't be read")? == 0 {
         return Ok(None);
     }
     let length = answer.trim_end_matches(['\r', '\n']).len();
@@ -24,7 +40,7 @@ pub(crate) fn line(question: &str) -> Result<Option<Zeroizing<String>>> {
 
 /// The same, without showing what is typed.
 pub(crate) fn hidden(question: &str) -> Result<Zeroizing<String>> {
-    if io::stdin().is_terminal() {
+    if io::stdin().is_terminal() || (stdin_is_spent() && can_ask()) {
         return Ok(Zeroizing::new(rpassword::prompt_password(inert(question))?));
     }
     line(question)?.context("standard input has ended before the answer")
@@ -45,6 +61,10 @@ impl Consent {
             say!("Dry run: nothing was changed.");
             return Ok(false);
         }
+        ensure!(
+            self.yes || can_ask(),
+            "standard input is a file and can't also answer, so nothing was changed; give --yes"
+        );
         let agrees = |answer: Zeroizing<String>| {
             matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
         };

@@ -69,7 +69,9 @@ pub(super) async fn candidates(words: &[String]) -> Result<()> {
             .map(|it| it.get_name().into())
             .collect(),
     };
-    if found.is_empty() && TAKE_A_NAME.contains(&command.get_name()) {
+    // `backup get` takes a file, unlike the `get` beside `backup`.
+    let is_top_level = root.get_subcommands().any(|it| std::ptr::eq(it, command));
+    if found.is_empty() && is_top_level && TAKE_A_NAME.contains(&command.get_name()) {
         // A cluster that is out of reach must not hold up the shell, or write into its prompt.
         found = tokio::time::timeout(Duration::from_secs(3), names(before, partial))
             .await

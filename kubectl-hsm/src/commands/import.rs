@@ -17,10 +17,10 @@ use crate::{
 const FILE_LIMIT: u64 = 256 << 20;
 
 /// A write that the user has seen in a preview.
-pub(super) struct Planned {
-    pub(super) path: SecretPath,
-    pub(super) body: Value,
-    pub(super) replaces: Option<Stored>,
+struct Planned {
+    path: SecretPath,
+    body: Value,
+    replaces: Option<Stored>,
 }
 
 pub(super) async fn run(
@@ -60,7 +60,7 @@ pub(super) async fn run(
     Ok(())
 }
 
-pub(super) fn preview(plan: &[Planned]) -> Result<()> {
+fn preview(plan: &[Planned]) -> Result<()> {
     for Planned { path, replaces, .. } in plan {
         say!("{} {path}", if replaces.is_some() { '~' } else { '+' });
     }
@@ -68,7 +68,7 @@ pub(super) fn preview(plan: &[Planned]) -> Result<()> {
 }
 
 /// Each write goes ahead only if the path is still as the preview showed it.
-pub(super) async fn carry_out(api: &mut Api, plan: &[Planned]) -> Result<usize> {
+async fn carry_out(api: &mut Api, plan: &[Planned]) -> Result<usize> {
     for (done, Planned { path, body, replaces }) in
         progress("Writing", plan.len()).wrap_iter(plan.iter()).enumerate()
     {

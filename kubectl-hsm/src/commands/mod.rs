@@ -11,12 +11,13 @@ mod import;
 mod machine;
 mod migrate;
 mod reading;
+mod restore;
 mod ui;
 mod writing;
 
 use anyhow::Result;
 
-pub(crate) use self::machine::Machine;
+pub(crate) use self::{backup::Backup, machine::Machine, restore::Restore};
 use crate::{
     api::Api,
     cli::{Auth, Cli, Command, Device, Mirror},
@@ -82,13 +83,8 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::Machine(command) => machine::run(&globals, command).await,
         Command::Doctor => doctor::run(&globals).await,
         Command::Migrate(consent) => migrate::run(&globals, consent).await,
-        Command::Backup { file, recipient, passphrase_file } => {
-            backup::backup(&globals, &file, &recipient, passphrase_file).await
-        }
-        Command::Restore { file, identity, passphrase_file, overwrite, consent } => {
-            let opened = backup::open(&file, identity, passphrase_file)?;
-            backup::restore(&mut api().await?, opened, overwrite, consent).await
-        }
+        Command::Backup(args) => backup::run(&globals, args).await,
+        Command::Restore(args) => restore::run(&globals, args).await,
 
         Command::Auth(Auth::Status) => auth::status(&mut api().await?).await,
         Command::Auth(Auth::Clear) => auth::clear(),

@@ -1,6 +1,7 @@
 //! Showing secrets.
 
 use anyhow::{Context, Result};
+use hsm_core::Secret;
 use hsm_input::{Syntax, render, value_as_text};
 use serde_json::{Map, Value, json};
 
@@ -16,18 +17,22 @@ pub(super) struct Columns {
     pub(super) all_namespaces: bool,
 }
 
-fn is_text(format: Option<Format>) -> bool {
+pub(super) fn is_text(format: Option<Format>) -> bool {
     matches!(format, None | Some(Format::Text))
+}
+
+pub(super) fn values_as_text(secret: &Secret) -> Result<Map<String, Value>> {
+    let text = |(key, value): (&str, _)| {
+        Ok((key.into(), value_as_text(key, value).map_err(advised)?.into()))
+    };
+    secret.iter().map(text).collect()
 }
 
 pub(super) async fn get(api: &mut Api, name: &str, format: Option<Format>) -> Result<()> {
     let stored = api.fetch(name, "").await?;
     let (secret, copies) = (&stored.content.secret, stored.copies);
     if !is_text(format) {
-        let texts = secret.iter().map(|(key, value)| {
-            Ok((key.into(), value_as_text(key, value).map_err(advised)?.into()))
-        });
-        let data = texts.collect::<Result<Map<_, _>>>()?;
+        let data = values_as_text(secret)?;
         return structured(format, &json!({ "path": name, "data": data, "checksum": secret.checksum(), "deviceCount": copies })).map(drop);
     }
     let keys: Vec<_> = secret.iter().map(|(key, _)| key).collect();
@@ -47,12 +52,18 @@ pub(super) async fn value(
     raw: bool,
     format: Option<Format>,
 ) -> Result<()> {
-    let stored = api.fetch(name, "").await?;
-    let value = stored
-        .content
-        .secret
-        .get(key)
-        .with_context(|| format!("the secret '{name}' has no key {key:?}"))?;
+    show_value(&api.fetch(name, "").await?.content.secret, name, key, raw, format)
+}
+
+pub(super) fn show_value(
+    secret: &Secret,
+    name: &str,
+    key: &str,
+    raw: bool,
+    format: Option<Format>,
+) -> Result<()> {
+    let value =
+        secret.get(key).with_context(|| format!("the secret '{name}' has no key {key:?}"))?;
     if !is_text(format) {
         return structured(format, &json!({ key: value_as_text(key, value).map_err(advised)? }))
             .map(drop);
