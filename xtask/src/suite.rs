@@ -88,7 +88,9 @@ impl Suite {
                 tools::SWTPM_TCTI,
                 tools::SWTPM,
             ]),
-            Self::Kubernetes | Self::Access | Self::Plugin => {
+            Self::Kubernetes | Self::Access => tools::install_from_conda(&control_plane),
+            Self::Plugin => {
+                tools::install(&[tools::SSH_KEYGEN])?;
                 tools::install_from_conda(&control_plane)
             }
             Self::Cluster => {

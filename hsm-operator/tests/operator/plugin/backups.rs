@@ -1,5 +1,10 @@
 //! Backups, and the standard `age` tool.
 
+mod keys;
+mod making;
+mod relay;
+mod restoring;
+
 use anyhow::Result;
 use hsm_testkit::{Dev, tools};
 use serde_json::{Value, json};
@@ -54,12 +59,20 @@ fn a_backup_restores_everything_or_nothing() -> Result<()> {
     let dev = start(&new, &[])?;
     shell.env = Shell::new(&dev)?.env;
     shell.ok("head -c -1 all.age > short.age; head -c 70000 all.age > half.age; age -d -i key all.age | age -a -r $(age-keygen -y key) > armor.age")?;
+    shell.ok("LC_ALL=C sed '2s/[0-9]*$/22/' phrase.age > costly.age")?;
     for (arguments, cause) in [
         ("short.age -i key", "cut short"),
         ("half.age -i key", "cut short"),
         ("all.age -i other", "does not open"),
         ("phrase.age --passphrase-file key", "one line"),
-        ("phrase -i key", "age format"),
+        ("phrase -i key", "not in the age format"),
+        ("/dev/null -i key", "is empty"),
+        ("all.age -i /dev/null", "is empty"),
+        ("phrase.age -i key", "made with a passphrase"),
+        ("all.age --passphrase-file phrase", "made for recipients"),
+        ("costly.age", "work factor 22, and the limit is 21"),
+        ("all.age -i key --path team", "has no secret \"team\""),
+        ("all.age -i key --path large --prefix other/", "starts with \"other/\""),
     ] {
         shell.refuses(&format!("hsm restore --yes {arguments}"), cause)?;
     }

@@ -99,8 +99,12 @@ impl OpeningKey {
         let identity = self.identity.with_context(|| {
             format!("{file:?} was made for recipients, so a passphrase does not open it; give --identity FILE")
         })?;
-        Key::identities_with(&read_text(&identity)?, Arc::new(User))
-            .with_context(|| format!("{identity:?}"))
+        let text = read_text(&identity)?;
+        ensure!(
+            !text.trim().is_empty(),
+            "{identity:?} is empty; give the file with the private key"
+        );
+        Key::identities_with(&text, Arc::new(User)).with_context(|| format!("{identity:?}"))
     }
 }
 
@@ -110,6 +114,10 @@ fn read_backup(file: &Path) -> Result<Zeroizing<Vec<u8>>> {
         "standard input is a terminal; pipe the backup in, or name its file"
     );
     let bytes = input::read(file, LIMIT)?;
+    ensure!(
+        !bytes.is_empty(),
+        "{file:?} is empty, so whatever wrote it has failed; use another copy"
+    );
     // A backup in armour is text, which an editor may have saved in any of its encodings.
     Ok(match hsm_input::text_of(&bytes) {
         Ok(text) if text.trim_start().starts_with("-----") => text.as_bytes().to_vec().into(),
