@@ -40,6 +40,12 @@ pub(crate) struct OpeningKey {
 }
 
 impl SealingKey {
+    pub(super) fn is_given(&self) -> bool {
+        !self.recipient.is_empty()
+            || !self.recipients_file.is_empty()
+            || self.passphrase_file.is_some()
+    }
+
     pub(super) fn read(self) -> Result<Key> {
         let mut recipients = self.recipient;
         for file in &self.recipients_file {
@@ -73,16 +79,16 @@ fn recipients_in(file: &Path) -> Result<Vec<String>> {
 impl OpeningKey {
     /// All of the file is checked here, before the operator hears of it.
     pub(crate) fn open(self, file: &Path) -> Result<Backup> {
+        // It is not quoted, as it may be a key that is given in place of its file's name.
+        ensure!(
+            self.identity.as_ref().is_none_or(|it| it.exists() || it == "-"),
+            "--identity takes the name of a file, and there is no such file"
+        );
         let bytes = read_backup(file)?;
         let unopened = || format!("{file:?} can't be opened");
-        let key = match Backup::needs_passphrase(&bytes).with_context(unopened) {
-            // A key that is given in place of its file's name is the worse mistake.
-            _ if self.identity.as_ref().is_some_and(|it| !it.exists() && it != "-") => {
-                bail!("--identity takes the name of a file, and there is no such file")
-            }
-            Ok(true) => self.passphrase(file)?,
-            Ok(false) => self.identities(file)?,
-            Err(error) => return Err(error),
+        let key = match Backup::needs_passphrase(&bytes).with_context(unopened)? {
+            true => self.passphrase(file)?,
+            false => self.identities(file)?,
         };
         Backup::decrypt(&bytes, &key).with_context(unopened)
     }

@@ -20,11 +20,7 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(
-    args_conflicts_with_subcommands = true,
-    subcommand_negates_reqs = true,
-    disable_help_subcommand = true
-)]
+#[command(subcommand_negates_reqs = true, disable_help_subcommand = true)]
 pub(crate) struct Backup {
     #[command(subcommand)]
     command: Option<Inspect>,
@@ -74,6 +70,16 @@ enum Inspect {
 }
 
 pub(super) async fn run(globals: &Globals, args: Backup) -> Result<()> {
+    // clap could refuse these, but would then refuse --context before the subcommand too.
+    let asks_to_make = args.file.is_some()
+        || args.directory.is_some()
+        || args.keep.is_some()
+        || args.partial
+        || args.key.is_given();
+    ensure!(
+        args.command.is_none() || !asks_to_make,
+        "put `verify` or `get` right after `backup`, and its file and flags after that"
+    );
     let outcome = match args.command {
         Some(Inspect::Get { file, path, key, opening_key, .. }) => {
             return get::run(&opening_key.open(&file)?, path, key, globals.output);

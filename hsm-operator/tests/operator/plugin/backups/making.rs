@@ -40,10 +40,11 @@ fn a_partial_backup_is_marked_and_pushes_out_no_whole_one() -> Result<()> {
     assert_eq!(opened["secrets"][0]["stale"], true);
 
     dev.revive_agent(1, &[])?;
-    dev.revive_agent(2, &[])?;
     let told = shell.refuses("hsm backup verify kept/*.partial -i key", "is not whole")?;
     assert!(told.contains("db is stale") && told.contains("1 the same"), "{told}");
-    shell.ok("hsm restore older.age -i key --yes --overwrite")?;
+    // The member that is still away might have an agent that would drop the mark.
+    let ran = shell.run("hsm restore older.age -i key --yes --overwrite", "")?;
+    assert!(ran.code == Some(0) && ran.stderr.contains("is not marked"), "{}", ran.stderr);
     let told = shell.ok("hsm restore kept/*.partial -i key --yes")?;
     assert!(told.contains("= db stays"), "{told}");
     assert_eq!(dev.api.read("db")?["k"], "older");
@@ -82,7 +83,8 @@ fn a_backup_is_compared_with_the_store_and_read_without_it() -> Result<()> {
 
     shell.env.clear();
     let get = "hsm backup get all.age -i key";
-    shell.ok("hsm backup verify all.age -i key --offline")?;
+    shell.ok("hsm backup --context none verify all.age -i key --offline")?;
+    shell.refuses("hsm backup --partial verify all.age -i key", "right after `backup`")?;
     assert_eq!(shell.ok(get)?, "changed\ndeleted\nnode/key\nsame\n");
     assert_eq!(shell.run(&format!("{get} node/key --key blob"), "")?.stdout, b"\0\xff\n");
     assert!(!shell.ok(&format!("{get} same"))?.contains("hunter2"));

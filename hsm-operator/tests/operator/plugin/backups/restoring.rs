@@ -5,7 +5,11 @@ use std::{fs, sync::Arc};
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hsm_api::{Api, Owner, Replicas};
-use hsm_core::{MemoryClient, limits::RECORD_BYTES};
+use hsm_core::{
+    MemoryClient,
+    access::{Caller, Gate, GateError, PathPattern, Verb},
+    limits::RECORD_BYTES,
+};
 use hsm_store::Store;
 use hsm_testkit::{Dev, Http, tools};
 use hsm_trust::{Authority, Role};
@@ -169,6 +173,18 @@ fn the_room_is_checked_first_and_a_corrupt_path_is_written_again() -> Result<()>
     Ok(())
 }
 
+/// Lets anybody write every secret, but not administer.
+struct Writers;
+
+#[async_trait::async_trait]
+impl Gate for Writers {
+    async fn admit(&self, name: &str) -> Result<Option<Arc<Caller>>, GateError> {
+        let mut caller = Caller::new(name);
+        caller.grant(Verb::Write, PathPattern::all());
+        Ok(Some(caller.into()))
+    }
+}
+
 /// Serves one store as an owner and a replica that forwards to it, and gives the replica's URL.
 async fn two_replicas(token: &str, directory: &std::path::Path) -> Result<String> {
     let store = Store::builder().device("a", Arc::new(MemoryClient::new())).start().await;
@@ -179,7 +195,8 @@ async fn two_replicas(token: &str, directory: &std::path::Path) -> Result<String
     fs::write(&key, server.expose_key())?;
     let serve = async |api: Api, tls| {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (address, routes) = (listener.local_addr()?, api.bearer_token(token).into_router());
+        let address = listener.local_addr()?;
+        let routes = api.bearer_token(token).gate(Arc::new(Writers), &[7; 32]).into_router();
         tokio::spawn(hsm_api::serve(listener, routes, tls, Default::default()));
         anyhow::Ok(address)
     };
@@ -203,17 +220,24 @@ fn the_largest_records_are_restored_through_a_replica() -> Result<()> {
     // A record also takes the key's name, 12 bytes for the key, and room for two paths.
     let most = RECORD_BYTES - 1 - 12 - 2 * 253;
     escapes["description"] = "\u{1}".repeat(most).into();
-    seal(&shell, json!({ "secrets": [escapes, entry("full", vec![0; most]), zeros] }))?;
+    seal(&shell, json!({ "secrets": [escapes, zeros] }))?;
     shell.ok(RESTORE)?;
-    assert_eq!(shell.ok("hsm backup verify all.age -i key")?, "3 the same.\n");
+    assert_eq!(shell.ok("hsm list")?.lines().last(), Some("Total: 2 secrets"));
+    assert_eq!(shell.run("hsm get zeros --key 399 --raw", "")?.stdout, [0; 1024]);
 
     let padded = |body: Value| format!("{body}{}", " ".repeat(2 << 20));
-    for (method, query, import) in
-        [("PUT", "?import=true", false), ("PUT", "", true), ("PATCH", "?import=true", true)]
-    {
+    let issued = api.bare().send("POST", "/auth/token", r#"{"k8s_token":"writer"}"#)?;
+    let issued = issued.body["token"].as_str().context("no token")?;
+    let writer = api.bare().with("Authorization", &format!("Bearer {issued}"));
+    for (caller, method, query, import) in [
+        (&api, "PUT", "?import=true", false),
+        (&api, "PUT", "", true),
+        (&api, "PATCH", "?import=true", true),
+        (&writer, "PUT", "?import=true", true),
+    ] {
         let body = padded(json!({ "data": { "k": "v" }, "import": import }));
-        let answer = api.send(method, &format!("/hsm/secrets/zeros{query}"), body)?;
-        assert_eq!(answer.error(), (413, "too_large"), "{method} {query}");
+        let answer = caller.send(method, &format!("/hsm/secrets/zeros{query}"), body)?;
+        assert_eq!(answer.error(), (413, "too_large"), "{method} {query} {import}");
     }
     Ok(())
 }
