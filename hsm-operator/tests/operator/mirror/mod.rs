@@ -23,7 +23,7 @@ pub(crate) fn files_under(path: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
     Ok(below.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+pub(crate) fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     for (file, bytes) in files_under(from)? {
         let copy = to.join(file.strip_prefix(from)?);
         fs::create_dir_all(copy.parent().unwrap_or(to))?;

@@ -42,9 +42,7 @@ fn a_partial_backup_is_marked_and_pushes_out_no_whole_one() -> Result<()> {
     dev.revive_agent(1, &[])?;
     let told = shell.refuses("hsm backup verify kept/*.partial -i key", "is not whole")?;
     assert!(told.contains("db is stale") && told.contains("1 the same"), "{told}");
-    // The member that is still away might have an agent that would drop the mark.
-    let ran = shell.run("hsm restore older.age -i key --yes --overwrite", "")?;
-    assert!(ran.code == Some(0) && ran.stderr.contains("is not marked"), "{}", ran.stderr);
+    shell.ok("hsm restore older.age -i key --yes --overwrite")?;
     let told = shell.ok("hsm restore kept/*.partial -i key --yes")?;
     assert!(told.contains("= db stays"), "{told}");
     assert_eq!(dev.api.read("db")?["k"], "older");

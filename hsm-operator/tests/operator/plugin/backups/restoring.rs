@@ -17,7 +17,10 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Runtime, sync::watch};
 
 use super::{Shell, relay::run_relayed};
-use crate::{mirror::files_under, pem_chain, scratch, start};
+use crate::{
+    mirror::{copy_tree, files_under},
+    pem_chain, scratch, start,
+};
 
 const RESTORE: &str = "hsm restore all.age -i key --yes";
 
@@ -173,6 +176,25 @@ fn the_room_is_checked_first_and_a_corrupt_path_is_written_again() -> Result<()>
     Ok(())
 }
 
+#[test]
+fn an_older_set_with_a_member_away_is_restored_without_the_mark() -> Result<()> {
+    let directory = scratch()?;
+    copy_tree("tests/fixtures/format-1".as_ref(), directory.path())?;
+    fs::remove_dir_all(directory.path().join("device-2"))?;
+    let dev = start(&directory, &[])?;
+    let shell = Shell::new(&dev)?;
+    seal(&shell, json!({ "secrets": [entry("new", "v")] }))?;
+    // One device of two takes no write, so this can only be rehearsed.
+    let ran = shell.run(&format!("{RESTORE} --dry-run"), "")?;
+    assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+    assert!(
+        ran.stderr.contains("is not marked") && ran.stderr.contains("older_member"),
+        "{}",
+        ran.stderr
+    );
+    Ok(())
+}
+
 /// Lets anybody write every secret, but not administer.
 struct Writers;
 
@@ -217,13 +239,19 @@ fn the_largest_records_are_restored_through_a_replica() -> Result<()> {
 
     let (mut zeros, mut escapes) = (entry("zeros", ""), entry("escapes", ""));
     zeros["data"] = Value::from_iter((0..400).map(|n| (n.to_string(), STANDARD.encode([0; 1024]))));
-    // A record also takes the key's name, 12 bytes for the key, and room for two paths.
-    let most = RECORD_BYTES - 1 - 12 - 2 * 253;
-    escapes["description"] = "\u{1}".repeat(most).into();
+    escapes["description"] = "\u{1}".repeat(400_000).into();
     seal(&shell, json!({ "secrets": [escapes, zeros] }))?;
     shell.ok(RESTORE)?;
     assert_eq!(shell.ok("hsm list")?.lines().last(), Some("Total: 2 secrets"));
     assert_eq!(shell.run("hsm get zeros --key 399 --raw", "")?.stdout, [0; 1024]);
+
+    // A record also takes the key's name, 12 bytes for the key, and room for two paths.
+    let description = r"\u0001".repeat(RECORD_BYTES - 1 - 12 - 2 * 253);
+    let labels = json!({ "sync.version": "1", "sync.timestamp": "2020-01-01T00:00:00Z" });
+    let largest = format!(
+        r#"{{"import":true,"binaryData":{{"k":""}},"metadata":{{"description":"{description}","labels":{labels}}}}}"#
+    );
+    api.send("PUT", "/hsm/secrets/largest?import=true", largest)?.data(201)?;
 
     let padded = |body: Value| format!("{body}{}", " ".repeat(2 << 20));
     let issued = api.bare().send("POST", "/auth/token", r#"{"k8s_token":"writer"}"#)?;
