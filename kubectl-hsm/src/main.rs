@@ -43,7 +43,6 @@ async fn main() -> ExitCode {
     };
     match commands::run(cli).await {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("Error: {}", output::inert(&format!("{error:#}")));
             ExitCode::FAILURE

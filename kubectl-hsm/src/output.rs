@@ -2,37 +2,31 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
 use crate::cli::Format;
 
-/// Like `println!`, but a closed pipe is an error to return, and control characters are escaped.
+/// Like `println!`, but a closed pipe is no panic, and control characters are escaped.
 macro_rules! say {
     ($($words:tt)*) => { $crate::output::emit(($crate::output::inert(&format!($($words)*)) + "\n").as_bytes())? };
 }
 pub(crate) use say;
 
+/// A closed pipe stops nothing, so the exit status still says whether the command did its work.
 pub(crate) fn emit(bytes: &[u8]) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    Ok(stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(Unwritten)?)
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the output can't be written")]
-struct Unwritten(#[source] io::Error);
-
-pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Unwritten>().is_some_and(|it| it.0.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// A closed pipe usually counts as success. It must not where the command had more to do than print.
-pub(crate) fn failing_on_closed_pipe(error: anyhow::Error) -> anyhow::Error {
-    match is_closed_pipe(&error) {
-        true => anyhow!("standard output was closed, so the command stopped before its end"),
-        false => error,
+    match write_stdout(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("the output can't be written"),
     }
+}
+
+/// For output that is the command's work, and so must arrive.
+pub(crate) fn write_stdout(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes)?;
+    stdout.flush()
 }
 
 pub(crate) fn inert(text: &str) -> String {

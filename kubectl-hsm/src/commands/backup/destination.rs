@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use hsm_backup::Backup;
 use jiff::{Timestamp, civil::DateTime};
 
-use crate::output::{emit, say};
+use crate::output::{say, write_stdout};
 
 const PREFIX: &str = "hsm-secrets-";
 const TIME: &str = "%Y%m%dT%H%M%SZ";
@@ -50,7 +50,7 @@ impl Destination {
         let count = backup.secrets.len();
         match self {
             Self::Stdout => {
-                emit(bytes)?;
+                write_stdout(bytes).context("standard output has not taken all of the backup")?;
                 eprintln!("Backed up {count} secrets to standard output.");
             }
             Self::File(file) => {

@@ -16,7 +16,7 @@ use self::{destination::Destination, keys::SealingKey};
 use crate::{
     api::Api,
     cli::Globals,
-    output::{failing_on_closed_pipe, items, note},
+    output::{items, note},
 };
 
 #[derive(Args)]
@@ -80,9 +80,9 @@ pub(super) async fn run(globals: &Globals, args: Backup) -> Result<()> {
         args.command.is_none() || !asks_to_make,
         "put `verify` or `get` right after `backup`, and its file and flags after that"
     );
-    let outcome = match args.command {
+    match args.command {
         Some(Inspect::Get { file, path, key, opening_key, .. }) => {
-            return get::run(&opening_key.open(&file)?, path, key, globals.output);
+            get::run(&opening_key.open(&file)?, path, key, globals.output)
         }
         Some(Inspect::Verify { file, key, offline: true }) => {
             verify::alone(&key.open(&file)?, globals.output)
@@ -100,8 +100,7 @@ pub(super) async fn run(globals: &Globals, args: Backup) -> Result<()> {
             let gaps = if args.partial { make::Gaps::Mark } else { make::Gaps::Refuse };
             make::run(&mut Api::connect(globals).await?, &key, &destination, gaps).await
         }
-    };
-    outcome.map_err(failing_on_closed_pipe)
+    }
 }
 
 /// A list is filtered without a word, and a backup that seems whole and is not is worse than none.

@@ -21,7 +21,7 @@ use super::backup::{OpeningKey, note_gaps};
 use crate::{
     api::{Api, is_refusal},
     cli::{Consent, Globals},
-    output::{failing_on_closed_pipe, note, say, with_progress},
+    output::{note, say, with_progress},
 };
 
 const STILL_MARKED: &str = "The set stays marked as restoring, so nothing else is written, generated, pushed or deleted. Run this restore again to go on, or give up the rest with `kubectl hsm restore --finish`";
@@ -46,7 +46,7 @@ pub(crate) struct Restore {
 }
 
 pub(super) async fn run(globals: &Globals, args: Restore) -> Result<()> {
-    let outcome = match &args.file {
+    match &args.file {
         None => mark::finish(&mut Api::connect(globals).await?, args.consent).await,
         Some(file) => {
             let backup = args.selection.apply(args.key.open(file)?)?;
@@ -54,8 +54,7 @@ pub(super) async fn run(globals: &Globals, args: Restore) -> Result<()> {
             let winner = if args.overwrite { Winner::Backup } else { Winner::Newer };
             restore(&mut Api::connect(globals).await?, &backup, winner, args.consent).await
         }
-    };
-    outcome.map_err(failing_on_closed_pipe)
+    }
 }
 
 /// One run of `restore`.

@@ -96,12 +96,14 @@ fn a_dash_is_standard_output_and_standard_input() -> Result<()> {
     shell.refuses("hsm restore - -i key < all.age", "give --yes")?;
     shell.refuses("hsm restore - -i - --yes < all.age", "only one file can be -")?;
     shell.refuses("hsm create two --from-file a=- --from-file b=- < key", "only one file")?;
-    // A pipe that nobody reads must not pass for a restore or a backup that was made.
-    let closed = "mkfifo pipe; exec 3<>pipe 4>pipe 3<&-; rm pipe";
-    shell.refuses(&format!("{closed}; hsm restore all.age -i key --yes >&4"), "was closed")?;
     assert!(dev.api.read("db")?.is_null());
-    shell.ok("hsm restore - -i key --yes < all.age")?;
-    assert_eq!(dev.api.read("db")?, json!({ "k": "v" }));
-    shell.refuses(&format!("{closed}; hsm backup - -R public >&4"), "was closed")?;
+
+    // A pipe that nobody reads stops no write, and must not pass for a backup that was made.
+    let closed = "mkfifo pipe; exec 3<>pipe 4>pipe 3<&-; rm pipe";
+    shell.ok(&format!("{closed}; hsm restore - -i key --yes < all.age >&4"))?;
+    shell.ok(&format!("{closed}; hsm create new --from-literal k=v >&4"))?;
+    assert_eq!([dev.api.read("db")?["k"].take(), dev.api.read("new")?["k"].take()], ["v", "v"]);
+    shell.refuses(&format!("{closed}; hsm backup verify all.age -i key >&4"), "does not match")?;
+    shell.refuses(&format!("{closed}; hsm backup - -R public >&4"), "has not taken all")?;
     Ok(())
 }
