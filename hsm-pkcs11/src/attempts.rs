@@ -95,7 +95,7 @@ impl Attempts {
 
     fn save(&self) -> Result<(), OpenError> {
         let Some(file) = &self.file else { return Ok(()) };
-        files::replace(file, self.record.to_text().as_bytes())
+        files::replace_or_overwrite(file, self.record.to_text().as_bytes())
             .map_err(|error| self.failure(error.kind()))
     }
 

@@ -19,6 +19,10 @@ pub struct Pkcs11Config {
     /// Where attempts to log in are recorded, so that a restart does not try a wrong PIN again.
     /// Without it, they are remembered only as long as the client lives.
     pub attempts_file: Option<PathBuf>,
+    /// A directory on lasting storage for the token's census: the list of its records, which holds
+    /// no path or value. It tells which record is missing after damage, and that the ghost of a
+    /// harmless cut is no loss. Without it, that is known only as long as the client lives.
+    pub census_dir: Option<PathBuf>,
     /// Limits that replace those of the token's profile.
     pub overrides: ProfileOverrides,
     /// A file that the agents of one machine share, so that their USB cards are written one after
@@ -88,6 +92,7 @@ impl Pkcs11Config {
             selector: Selector::default(),
             pins: Arc::new(pins),
             attempts_file: None,
+            census_dir: None,
             overrides: ProfileOverrides::default(),
             write_lock: None,
             scrub_interval: Duration::from_secs(24 * 60 * 60),

@@ -16,7 +16,7 @@ use crate::{
     OpenError, Pkcs11Config,
     connection::Connection,
     module::{Fault, FaultKind},
-    volume::Volume,
+    volume::{Census, Volume},
 };
 
 /// How often the token's presence and the PIN source are checked.
@@ -60,6 +60,8 @@ pub(crate) struct Worker {
     config: Pkcs11Config,
     token: Connection,
     volume: Option<Volume>,
+    /// The census of the token that was last open, for when it returns.
+    census: Option<Census>,
     memory: Memory,
     info: watch::Sender<DeviceInfo>,
     opening: watch::Sender<Opening>,
@@ -75,6 +77,7 @@ impl Worker {
             config,
             token,
             volume: None,
+            census: None,
             memory,
             info: watch::Sender::default(),
             opening: watch::Sender::new(None),
@@ -128,7 +131,9 @@ impl Worker {
 
     fn close(&mut self, cause: DeviceError) {
         *self.memory.lock() = Err(cause);
-        self.volume = None;
+        if let Some(volume) = self.volume.take() {
+            self.census = volume.census().cloned();
+        }
         self.token.close();
     }
 
@@ -137,7 +142,8 @@ impl Worker {
         let mut longest_pause = RETRY_ABSENT;
         let loaded = self.token.open().and_then(|()| {
             longest_pause = RETRY_FAILING;
-            Volume::load(&mut self.token, &self.config)
+            let census = self.volume.as_ref().map_or(self.census.as_ref(), Volume::census);
+            Volume::load(&mut self.token, &self.config, census)
         });
         let outcome = loaded.as_ref().map(drop).map_err(OpenError::clone);
         let result = match loaded {
@@ -160,7 +166,10 @@ impl Worker {
         result
     }
 
-    fn serve(&mut self, volume: Volume, ledger: Ledger) -> bool {
+    fn serve(&mut self, mut volume: Volume, ledger: Ledger) -> bool {
+        if let Some(earlier) = &self.volume {
+            volume.follow(earlier);
+        }
         self.info.send_replace(volume.info(&self.token.facts));
         let mut memory = self.memory.lock();
         let served = memory.as_mut().ok().filter(|served| served.holds_the_same_as(&ledger));
@@ -178,14 +187,13 @@ impl Worker {
         let admitted =
             self.memory.with(|ledger| ledger.admit_promise(fence, DeviceId::random()))?;
         let Some(id) = admitted? else { return Ok(()) };
+        self.check_disk(0, 0)?;
         if self.volume.as_ref().is_some_and(Volume::is_unused) && !self.reload()? {
             let cause = "it is no longer blank; does another agent serve the same token?";
             return Err(DeviceError::Failed(cause.into()));
         }
         self.apply(0, |volume, token| volume.write_header(token, id, fence.epoch))?;
-        if let Some(volume) = &self.volume {
-            self.info.send_replace(volume.info(&self.token.facts));
-        }
+        self.publish_info();
         self.commit(|ledger| ledger.promised(fence, id))
     }
 
@@ -193,7 +201,13 @@ impl Worker {
         let encoded = record.encode();
         let bytes = encoded.len() as u64;
         self.memory.with(|ledger| ledger.admit_store(fence, &record, bytes))??;
+        let volume = self.volume.as_ref().ok_or(DeviceError::Late)?;
+        let was_in_doubt = volume.is_in_doubt();
+        self.check_disk(bytes, volume.disk_reserve(&record, bytes))?;
         self.apply(bytes, |volume, token| volume.write_record(token, record.key(), &encoded))?;
+        if was_in_doubt {
+            self.publish_info();
+        }
         self.commit(|ledger| ledger.stored(record, bytes))
     }
 
@@ -206,7 +220,12 @@ impl Worker {
         if !self.memory.with(|ledger| ledger.admit_purge(fence, key, stamp))?? {
             return Ok(());
         }
-        self.apply(0, |volume, token| volume.remove_record(token, key))?;
+        if *key == RecordKey::Unreadable {
+            self.apply(0, Volume::lift_doubt)?;
+            self.publish_info();
+        } else {
+            self.apply(0, |volume, token| volume.remove_record(token, key))?;
+        }
         self.commit(|ledger| ledger.purged(key))
     }
 
@@ -224,6 +243,24 @@ impl Worker {
             kept.clear();
         }
         self.commit(|ledger| ledger.set_legacy(kept))
+    }
+
+    fn publish_info(&self) {
+        if let Some(volume) = &self.volume {
+            self.info.send_replace(volume.info(&self.token.facts));
+        }
+    }
+
+    /// Refuses a change before it begins, which spares a full disk the next login.
+    fn check_disk(&mut self, bytes: u64, spare: u64) -> Result<(), DeviceError> {
+        self.check_writable()?;
+        match self.token.call().folder().map(|folder| folder.check_room(bytes, spare)) {
+            Some(Err(fault)) if fault.kind == FaultKind::DiskFull => {
+                Err(DeviceError::DiskFull(fault.to_string()))
+            }
+            // The change itself meets any other fault, and has the token read again.
+            _ => Ok(()),
+        }
     }
 
     fn check_writable(&self) -> Result<(), DeviceError> {
@@ -265,6 +302,9 @@ impl Worker {
                 (FaultKind::Disconnected, Ok(true)) if may_retry => may_retry = false,
                 (FaultKind::OutOfMemory, Ok(true)) => {
                     return Err(DeviceError::Full { needed, free: 0 });
+                }
+                (FaultKind::DiskFull, Ok(true)) => {
+                    return Err(DeviceError::DiskFull(fault.to_string()));
                 }
                 _ => return Err(DeviceError::Failed(fault.to_string())),
             }

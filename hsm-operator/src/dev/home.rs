@@ -26,7 +26,9 @@ pub(super) async fn build_directory(
     }
     create_private_dir(&draft)?;
     fill(&draft).await?;
-    fs::rename(&draft, path).with_context(|| format!("{path:?} can't be made"))
+    fs::rename(&draft, path)
+        .and_then(|()| fs::File::open(path.join(".."))?.sync_all())
+        .with_context(|| format!("{path:?} can't be made"))
 }
 
 impl Home {

@@ -12,6 +12,7 @@ use super::{
     Fault,
     library::{Library, identify},
     real::auth,
+    softhsm::Folder,
 };
 use crate::OpenError;
 
@@ -60,5 +61,12 @@ pub(super) fn set_user_pin(
 ) -> Result<(), Fault> {
     let session = library.context.open_rw_session(slot)?;
     session.login(UserType::So, Some(&auth(so_pin)))?;
-    Ok(session.init_pin(&auth(pin))?)
+    let init_pin = || Ok(session.init_pin(&auth(pin))?);
+    if library.is_softhsm()
+        && let Some(folder) = Folder::find(library.token_info(slot)?.serial_number(), false)
+    {
+        let (outcome, kept) = folder.rewrite_token(init_pin);
+        return kept.and(outcome).and_then(|()| folder.sync_new());
+    }
+    init_pin()
 }

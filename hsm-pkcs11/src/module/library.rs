@@ -12,7 +12,7 @@ use cryptoki::{
     slot::{Slot, TokenInfo},
 };
 
-use super::{Fault, FaultKind, clockless};
+use super::{Fault, FaultKind, clockless, softhsm};
 use crate::{OpenError, Selector};
 
 /// Modules stay loaded: several don't survive being unloaded.
@@ -64,6 +64,11 @@ impl Library {
     pub(super) fn is_sole_user(&self) -> bool {
         let module = lock(&self.loaded);
         module.users == 1 && module.started_here
+    }
+
+    pub(super) fn is_softhsm(&self) -> bool {
+        let about = self.context.get_library_info();
+        about.is_ok_and(|about| about.manufacturer_id() == softhsm::MAKER)
     }
 
     /// Each token that can be asked about itself. If none can, the last one's fault.

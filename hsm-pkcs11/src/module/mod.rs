@@ -5,12 +5,14 @@ pub(crate) mod init;
 mod library;
 pub(crate) mod provision;
 pub(crate) mod real;
+mod softhsm;
 
 use std::ops::RangeInclusive;
 
 use hsm_core::Pin;
 use zeroize::Zeroizing;
 
+use self::softhsm::Folder;
 use crate::OpenError;
 
 /// Names an object until the next [`Module::disconnect`].
@@ -36,6 +38,10 @@ pub(crate) trait Module: Send {
     fn generate_key(&mut self, label: &str) -> Result<[Handle; 2], Fault>;
     /// The ECDH secret of a private key and an uncompressed point.
     fn derive(&mut self, key: Handle, point: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault>;
+    /// The token's files, if it is SoftHSM's.
+    fn folder(&self) -> Option<&Folder> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -101,6 +107,8 @@ pub(crate) enum FaultKind {
     WrongPin,
     Locked,
     OutOfMemory,
+    /// The disk under the token's files, or under its census, has no room.
+    DiskFull,
     /// The token does not do such a thing.
     Unsupported,
     Other,

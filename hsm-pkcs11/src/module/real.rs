@@ -20,6 +20,7 @@ use super::{
     Class, Fault, FaultKind, Handle, Module, Object, TokenFacts, Tries,
     library::{Library, identify},
     provision::Provisioner,
+    softhsm::{self, Folder},
 };
 use crate::{OpenError, Pkcs11Config, Selector};
 
@@ -30,6 +31,7 @@ pub(crate) struct RealModule {
     path: PathBuf,
     selector: Selector,
     provisioner: Option<Provisioner>,
+    read_only: bool,
     open: Option<Open>,
 }
 
@@ -38,6 +40,7 @@ struct Open {
     session: Session,
     slot: Slot,
     handles: BTreeMap<Handle, ObjectHandle>,
+    folder: Option<Folder>,
     library: Library,
 }
 
@@ -59,6 +62,7 @@ impl RealModule {
             path: config.module.clone(),
             selector: config.selector.clone(),
             provisioner: wanted.map(|wanted| Provisioner { wanted, pins: config.pins.clone() }),
+            read_only: config.read_only,
             open: None,
         }
     }
@@ -105,6 +109,27 @@ impl Open {
         self.handles.get(&handle).copied().ok_or_else(|| Fault::other("the object is gone"))
     }
 
+    /// Runs a call that makes token objects, with values of about this many bytes.
+    fn create<T>(
+        &self,
+        bytes: usize,
+        call: impl FnOnce(&Session) -> Result<T, Error>,
+    ) -> Result<T, Fault> {
+        let call = || Ok(call(&self.session)?);
+        match &self.folder {
+            Some(folder) => folder.create(bytes as u64, call),
+            None => call(),
+        }
+    }
+
+    /// Runs a call that changes the state of the PIN, and says too whether that is on disk.
+    fn with_pin<T>(&self, call: impl FnOnce(&Session) -> T) -> (T, Result<(), Fault>) {
+        match &self.folder {
+            Some(folder) => folder.rewrite_token(|| call(&self.session)),
+            None => (call(&self.session), Ok(())),
+        }
+    }
+
     fn value(&self, object: ObjectHandle) -> Result<Zeroizing<Vec<u8>>, Fault> {
         match self.session.get_attributes(object, &[AttributeType::Value])?.pop() {
             Some(Attribute::Value(value)) => Ok(Zeroizing::new(value)),
@@ -116,6 +141,14 @@ impl Open {
 impl Module for RealModule {
     fn connect(&mut self) -> Result<TokenFacts, OpenError> {
         let mut library = Library::start(&self.path)?;
+        // SoftHSM hides a token whose own file is cut, and a new one would be made in its place.
+        if library.is_softhsm()
+            && !self.read_only
+            && softhsm::mend_tokens().map_err(OpenError::Token)?
+        {
+            drop(library);
+            library = Library::start(&self.path)?;
+        }
         if let Some(provisioner) = &self.provisioner
             && provisioner.run(&library, &self.selector)?
         {
@@ -144,7 +177,15 @@ impl Module for RealModule {
             let cause = "this OpenSC must be restarted to verify a write, so give each token a process of its own";
             return Err(OpenError::Token(cause.into()));
         }
-        self.open = Some(Open { session, slot, handles: BTreeMap::new(), library });
+        let folder = library.is_softhsm().then(|| Folder::find(&facts.serial, self.read_only));
+        if let Some(None) = folder {
+            tracing::warn!(
+                "SoftHSM's files for this token were not found, so they are neither checked nor \
+                 synced; set SOFTHSM2_CONF, and use its file backend"
+            );
+        }
+        let folder = folder.flatten();
+        self.open = Some(Open { session, slot, handles: BTreeMap::new(), folder, library });
         Ok(facts)
     }
 
@@ -172,14 +213,22 @@ impl Module for RealModule {
     }
 
     fn log_in(&mut self, pin: &Pin) -> Result<(), Fault> {
-        match self.open()?.session.login(UserType::User, Some(&auth(pin))) {
+        let open = self.open()?;
+        let (outcome, kept) = open.with_pin(|it| it.login(UserType::User, Some(&auth(pin))));
+        // The token can be read all the same.
+        if let Err(fault) = kept.and_then(|()| open.folder.iter().try_for_each(Folder::sync_newest))
+        {
+            tracing::warn!(%fault, "the token's files may not be on disk");
+        }
+        match outcome {
             Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => Ok(()),
             result => Ok(result?),
         }
     }
 
     fn set_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), Fault> {
-        Ok(self.open()?.session.set_pin(&auth(old), &auth(new))?)
+        let (outcome, kept) = self.open()?.with_pin(|it| it.set_pin(&auth(old), &auth(new)));
+        kept.and(outcome.map_err(Fault::from))
     }
 
     fn find_objects(&mut self) -> Result<Vec<Handle>, Fault> {
@@ -229,7 +278,7 @@ impl Module for RealModule {
         ];
         template.extend(private.then_some(Attribute::Private(true)));
         template.push(Attribute::Value(value.into()));
-        let created = open.session.create_object(&template);
+        let created = open.create(value.len(), |session| session.create_object(&template));
         if let Some(Attribute::Value(value)) = template.last_mut() {
             value.zeroize();
         }
@@ -240,7 +289,7 @@ impl Module for RealModule {
         let open = self.open()?;
         open.session.destroy_object(open.object(object)?)?;
         open.handles.remove(&object);
-        Ok(())
+        open.folder.iter().try_for_each(Folder::sync)
     }
 
     fn generate_key(&mut self, label: &str) -> Result<[Handle; 2], Fault> {
@@ -266,8 +315,9 @@ impl Module for RealModule {
             Attribute::Derive(true),
         ];
         let (public, private) = ([&both[..], &public].concat(), [&both[..], &private].concat());
-        let (public, private) =
-            open.session.generate_key_pair(&Mechanism::EccKeyPairGen, &public, &private)?;
+        let (public, private) = open.create(0, |session| {
+            session.generate_key_pair(&Mechanism::EccKeyPairGen, &public, &private)
+        })?;
         Ok([open.keep(public), open.keep(private)])
     }
 
@@ -287,5 +337,9 @@ impl Module for RealModule {
         // If this fails, the object ends with the session.
         drop(open.session.destroy_object(secret));
         value
+    }
+
+    fn folder(&self) -> Option<&Folder> {
+        self.open.as_ref()?.folder.as_ref()
     }
 }

@@ -1,11 +1,14 @@
 //! A client on a card, with an owner's bookkeeping.
 
 use std::{
+    fs,
+    path::PathBuf,
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
 
 use hsm_core::*;
+use tempfile::TempDir;
 
 use super::card::{Card, PIN};
 use crate::{OpenError, Pins, Pkcs11Client, Pkcs11Config};
@@ -14,6 +17,47 @@ pub(super) const EPOCH: Epoch = Epoch { number: 1, owner: 1 };
 
 /// Numbers both fences and stamps.
 static COUNTER: AtomicU64 = AtomicU64::new(1);
+
+/// A card at an agent that keeps a census.
+pub(super) struct Seat {
+    pub(super) card: Card,
+    state: TempDir,
+}
+
+impl Seat {
+    pub(super) fn new(card: Card) -> Self {
+        // No cut here reaches the disk, and thousands of syncs would be slow.
+        let state = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir());
+        Self { card, state: state.unwrap() }
+    }
+
+    pub(super) fn duplicate(&self) -> Self {
+        let copy = Self::new(self.card.duplicate());
+        for (file, bytes) in self.files() {
+            fs::write(copy.state.path().join(file.file_name().unwrap()), bytes).unwrap();
+        }
+        copy
+    }
+
+    pub(super) fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let files = fs::read_dir(&self.state).unwrap().map(|entry| entry.unwrap().path());
+        files.map(|file| (file.clone(), fs::read(file).unwrap())).collect()
+    }
+
+    pub(super) fn config(&self) -> Pkcs11Config {
+        Pkcs11Config { census_dir: Some(self.state.path().into()), ..config() }
+    }
+
+    pub(super) async fn open(&self) -> Pkcs11Client {
+        open_with(&self.card, self.config()).await.unwrap()
+    }
+
+    pub(super) async fn claim(&self) -> Pkcs11Client {
+        let client = self.open().await;
+        client.promise(fence(&client, EPOCH).await).await.unwrap();
+        client
+    }
+}
 
 pub(super) fn config() -> Pkcs11Config {
     Pkcs11Config::new("fake", Pins::new(PIN.into()))
@@ -50,6 +94,10 @@ pub(super) async fn fence(client: &Pkcs11Client, epoch: Epoch) -> Fence {
 
 pub(super) async fn store(client: &Pkcs11Client, record: &Record) -> Result<(), DeviceError> {
     client.store(fence(client, EPOCH).await, record.clone()).await
+}
+
+pub(super) async fn lift(client: &Pkcs11Client, epoch: Epoch) -> Result<(), DeviceError> {
+    client.purge(fence(client, epoch).await, &RecordKey::Unreadable, stamp()).await
 }
 
 pub(super) fn stamp() -> Stamp {

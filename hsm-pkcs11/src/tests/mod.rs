@@ -3,6 +3,7 @@
 mod bench;
 mod card;
 mod faults;
+mod losses;
 mod migration;
 mod pico;
 mod pins;

@@ -3,7 +3,7 @@
 use hsm_core::*;
 
 use super::{
-    bench::{EPOCH, claim, config, fence, open, open_with, record, stamp, store},
+    bench::{EPOCH, Seat, fence, lift, open_with, record, stamp, store},
     card::{Card, Cut},
 };
 use crate::Pkcs11Client;
@@ -16,25 +16,25 @@ enum Change {
     Store(Record),
     Purge(Record),
     Promise,
+    Lift,
 }
 
-/// All that a card shows of itself, but for its random id.
+/// All that a card shows of itself, but for its random id, and whether anything is in doubt.
 #[derive(Debug, PartialEq)]
-struct Contents(Option<Epoch>, Vec<Record>);
+struct Contents(Option<Epoch>, Vec<Record>, bool);
 
-/// Fails if anything is in doubt.
-async fn contents(card: &Card) -> Contents {
-    let client = open(card).await;
+async fn contents(seat: &Seat) -> Contents {
+    let client = seat.open().await;
     let inventory = client.inventory(None).await.unwrap();
-    assert_eq!(inventory.blindspots, Blindspots::None);
+    let in_doubt = inventory.blindspots != Blindspots::None;
     let mut records = Vec::new();
     for entry in inventory.entries {
         records.extend(client.read(&entry.key).await.unwrap());
     }
     client.close().await.unwrap();
     match inventory.state {
-        DeviceState::Ready { promised, .. } => Contents(Some(promised), records),
-        DeviceState::Blank => Contents(None, records),
+        DeviceState::Ready { promised, .. } => Contents(Some(promised), records, in_doubt),
+        DeviceState::Blank => Contents(None, records, in_doubt),
         other => panic!("the card is {other:?}"),
     }
 }
@@ -46,41 +46,42 @@ async fn make(client: &Pkcs11Client, change: &Change) -> Result<(), DeviceError>
             client.purge(fence(client, EPOCH).await, record.key(), record.stamp()).await
         }
         Change::Promise => client.promise(fence(client, LATER).await).await,
+        Change::Lift => lift(client, EPOCH).await,
     }
 }
 
 /// Makes a change on a copy of the card, after `arm` has laid a fault. Says if it was acknowledged.
-async fn attempt(original: &Card, change: &Change, arm: impl FnOnce(&Card)) -> (Card, bool) {
-    let card = original.duplicate();
-    let client = open(&card).await;
-    arm(&card);
+async fn attempt(original: &Seat, change: &Change, arm: impl FnOnce(&Seat)) -> (Seat, bool) {
+    let seat = original.duplicate();
+    let client = seat.open().await;
+    arm(&seat);
     let acknowledged = make(&client, change).await.is_ok();
     client.close().await.unwrap();
-    (card, acknowledged)
+    (seat, acknowledged)
 }
 
 /// Plugs the card back in, and says whether the fault that was laid has struck.
-fn restore_power(card: &Card) -> bool {
-    let mut chip = card.chip();
+fn restore_power(seat: &Seat) -> bool {
+    let mut chip = seat.card.chip();
     chip.plugged = true;
     chip.cut.take().is_none() & chip.failed_write.take().is_none()
 }
 
-async fn survives_every_fault(original: &Card, change: Change) {
+async fn survives_every_fault(original: &Seat, change: Change) {
     let before = contents(original).await;
     let after = contents(&attempt(original, &change, |_| {}).await.0).await;
-    assert_ne!(before, after);
-    let check = async |card: &Card, acknowledged: bool, what: String| {
-        let found = contents(card).await;
+    assert!(before != after && !after.2, "no change leaves doubt");
+    let check = async |seat: &Seat, acknowledged: bool, what: String| {
+        let found = contents(seat).await;
         assert!(
             found == after || found == before && !acknowledged,
             "{what} of {change:?}: {found:?}"
         );
-        assert_eq!(contents(card).await, found, "{what}: the next opening differs");
+        assert_eq!(contents(seat).await, found, "{what}: the next opening differs");
         // Whatever was left behind, the change can be made in the end.
         if found == before {
             assert_eq!(
-                contents(&attempt(card, &change, |_| {}).await.0).await,
+                contents(&attempt(seat, &change, |_| {}).await.0).await,
                 after,
                 "{what}, and a retry"
             );
@@ -89,65 +90,65 @@ async fn survives_every_fault(original: &Card, change: Change) {
 
     for cut in CUTS {
         for call in 0.. {
-            let (card, acknowledged) =
-                attempt(original, &change, |card| card.chip().cut = Some((call, cut))).await;
-            if !restore_power(&card) {
+            let (seat, acknowledged) =
+                attempt(original, &change, |seat| seat.card.chip().cut = Some((call, cut))).await;
+            if !restore_power(&seat) {
                 assert!(acknowledged && call > 2);
                 break;
             }
-            for (again, card) in cuts_of_the_recovery(&card, cut).await.iter().enumerate() {
+            for (again, seat) in cuts_of_the_recovery(&seat, cut).await.iter().enumerate() {
                 check(
-                    card,
+                    seat,
                     acknowledged,
                     format!("{cut:?} call {call}, and {again} of the recovery"),
                 )
                 .await;
             }
-            check(&card, acknowledged, format!("{cut:?} call {call}")).await;
+            check(&seat, acknowledged, format!("{cut:?} call {call}")).await;
         }
     }
     for write in 0.. {
-        let (card, acknowledged) =
-            attempt(original, &change, |card| card.chip().failed_write = Some(write)).await;
-        if !restore_power(&card) {
+        let (seat, acknowledged) =
+            attempt(original, &change, |seat| seat.card.chip().failed_write = Some(write)).await;
+        if !restore_power(&seat) {
             break;
         }
-        check(&card, acknowledged, format!("failed write {write}")).await;
+        check(&seat, acknowledged, format!("failed write {write}")).await;
     }
 }
 
 /// Copies of the card after a cut at each call of an opening, if that opening writes.
-async fn cuts_of_the_recovery(original: &Card, cut: Cut) -> Vec<Card> {
-    let (mut cards, whole) = (Vec::new(), original.duplicate());
+async fn cuts_of_the_recovery(original: &Seat, cut: Cut) -> Vec<Seat> {
+    let (mut seats, whole) = (Vec::new(), original.duplicate());
     contents(&whole).await;
-    for call in (0..).take_while(|_| whole.chip().flash != original.chip().flash) {
-        let card = original.duplicate();
-        card.chip().cut = Some((call, cut));
-        if let Ok(client) = open_with(&card, config()).await {
+    for call in (0..).take_while(|_| whole.card.chip().flash != original.card.chip().flash) {
+        let seat = original.duplicate();
+        seat.card.chip().cut = Some((call, cut));
+        if let Ok(client) = open_with(&seat.card, seat.config()).await {
             client.close().await.unwrap();
         }
-        if !restore_power(&card) {
+        if !restore_power(&seat) {
             break;
         }
-        if card.chip().flash != original.chip().flash {
-            cards.push(card);
+        if seat.card.chip().flash != original.card.chip().flash {
+            seats.push(seat);
         }
     }
-    cards
+    seats
 }
 
 /// Tries a change on a card that holds these records and a bystander, under an OpenSC that reports
 /// its failures and under one that does not.
 async fn on_cards_with(held: &[&Record], change: Change) {
     for opensc in [23, 26] {
-        let card = Card::new();
-        card.chip().opensc = opensc;
-        let client = claim(&card).await;
+        let seat = Seat::new(Card::new());
+        seat.card.chip().opensc = opensc;
+        let client = seat.claim().await;
         for record in held.iter().copied().chain([&record("bystander", 10)]) {
             store(&client, record).await.unwrap();
         }
         client.close().await.unwrap();
-        survives_every_fault(&card, change.clone()).await;
+        survives_every_fault(&seat, change.clone()).await;
     }
 }
 
@@ -190,9 +191,40 @@ async fn a_header_update_leaves_the_old_promise_or_the_new() {
 #[tokio::test]
 async fn a_first_promise_leaves_a_blank_card_or_a_ready_one() {
     for (opensc, derives_keys) in [(23, true), (26, true), (23, false), (26, false)] {
-        let card = Card::new();
-        card.chip().opensc = opensc;
-        card.chip().derives_keys = derives_keys;
-        survives_every_fault(&card, Change::Promise).await;
+        let seat = Seat::new(Card::new());
+        seat.card.chip().opensc = opensc;
+        seat.card.chip().derives_keys = derives_keys;
+        survives_every_fault(&seat, Change::Promise).await;
     }
+}
+
+/// A card with a bystander, which has lost the label of one record and the value of another.
+async fn damaged(opensc: u8) -> Seat {
+    let seat = Seat::new(Card::new());
+    seat.card.chip().opensc = opensc;
+    let client = seat.claim().await;
+    for path in ["db", "corrupt", "bystander"] {
+        store(&client, &record(path, 10)).await.unwrap();
+    }
+    client.close().await.unwrap();
+    seat.card.chip().flash[3].label = None;
+    seat.card.chip().flash[4].value = Some(vec![1]);
+    seat
+}
+
+#[tokio::test]
+async fn lifting_a_doubt_leaves_it_or_ends_it_for_good() {
+    let with_no_census = Seat::new(damaged(23).await.card);
+    for seat in [damaged(23).await, damaged(26).await, with_no_census] {
+        survives_every_fault(&seat, Change::Lift).await;
+    }
+}
+
+#[tokio::test]
+async fn a_repair_leaves_the_doubt_or_the_record() {
+    let seat = damaged(23).await;
+    let client = seat.open().await;
+    store(&client, &record("corrupt", 10)).await.unwrap();
+    client.close().await.unwrap();
+    survives_every_fault(&seat, Change::Store(record("db", 10))).await;
 }

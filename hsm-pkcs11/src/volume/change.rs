@@ -3,10 +3,10 @@
 use hsm_core::{DeviceId, Epoch, RecordKey, Tag};
 
 use super::{
-    Live, Volume,
+    Census, Live, Volume,
     label::{HEADER, Label, MARKER},
     load::encode_header,
-    seal::FORMAT,
+    seal::{FORMAT, PART_HEADER, fingerprint},
     shelf::Shelf,
 };
 use crate::{
@@ -24,10 +24,17 @@ impl Volume {
         id: DeviceId,
         promised: Epoch,
     ) -> Result<(), Fault> {
+        if self.header.is_none() {
+            self.clear_ghosts(token)?;
+            let earlier = self.census.replace(Census::new(self.census_dir.as_deref(), id));
+            earlier.map_or(Ok(()), Census::discard_if_empty)?;
+        }
         if self.sealer.is_none() {
             self.make_key(token)?;
         }
-        self.write(token, HEADER, &encode_header(id, promised))
+        self.write(token, HEADER, &encode_header(id, promised))?;
+        (self.header, self.has_written_header) = (Some((id, promised)), true);
+        Ok(())
     }
 
     pub(crate) fn write_record(
@@ -36,7 +43,19 @@ impl Volume {
         key: &RecordKey,
         encoded: &[u8],
     ) -> Result<(), Fault> {
-        self.write(token, self.sealer()?.tagger.tag(key), encoded)
+        let tag = self.sealer()?.tagger.tag(key);
+        self.account_for_ghosts(token)?;
+        if !self.live.contains_key(&tag) {
+            self.outdate_other_censuses(token)?;
+            self.census.iter_mut().try_for_each(Census::make_room)?;
+        }
+        self.write(token, tag, encoded)?;
+        self.census.iter_mut().try_for_each(|census| census.add(tag))?;
+        if self.unreadable.remove(&tag) {
+            self.clear_ghosts(token)?;
+            self.account_for_ghosts(token)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn remove_record(
@@ -44,8 +63,15 @@ impl Volume {
         token: &mut Connection,
         key: &RecordKey,
     ) -> Result<(), Fault> {
-        let tag = self.sealer()?.tagger.tag(key);
+        self.account_for_ghosts(token)?;
+        self.remove(token, self.sealer()?.tagger.tag(key))
+    }
+
+    pub(super) fn remove(&mut self, token: &mut Connection, tag: Tag) -> Result<(), Fault> {
+        self.outdate_other_censuses(token)?;
+        self.census.iter_mut().try_for_each(|census| census.remove(tag))?;
         match self.shelf.labels(tag)[..] {
+            [] => {}
             [only] if !self.limits.tears => self.retire(token, &[only])?,
             _ => {
                 let marker = Label { tag, generation: self.next_generation(tag)?, part: MARKER };
@@ -58,12 +84,18 @@ impl Volume {
     }
 
     fn write(&mut self, token: &mut Connection, tag: Tag, plain: &[u8]) -> Result<(), Fault> {
-        let generation = self.next_generation(tag)?;
+        let least = if tag == HEADER { self.least_header_generation() } else { 0 };
+        let generation = self.next_generation(tag)?.max(least);
         let values = self.sealer()?.seal(tag, generation, plain, self.limits.object_bytes);
         let values = values.ok_or_else(|| {
             Fault::new(FaultKind::OutOfMemory, "the record needs too many objects")
         })?;
-        let live = Live { generation, parts: values.len() as u16, bytes: plain.len() as u64 };
+        let fingerprint = fingerprint(&values[0][PART_HEADER..]);
+        let (parts, bytes) = (values.len() as u16, plain.len() as u64);
+        let live = Live { generation, parts, bytes, fingerprint };
+        if tag == HEADER {
+            self.census.iter_mut().try_for_each(|census| census.expect_header(fingerprint))?;
+        }
         let label = |generation, part| Label { tag, generation, part };
         let mut objects: Vec<_> =
             (0..).zip(values).map(|(part, value)| (label(generation, part), value)).collect();

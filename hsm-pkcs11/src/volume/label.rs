@@ -54,6 +54,12 @@ pub(super) fn is_of_a_later_format(label: &[u8]) -> bool {
     format().is_some_and(|format| format > 1)
 }
 
+/// Whether a label that does not parse may once have been one of ours.
+pub(super) fn looks_garbled(label: &[u8]) -> bool {
+    let has_our_shape = label.len() == 39 && [26, 35].iter().all(|at| label[*at] == b'.');
+    has_our_shape || label.starts_with(b"HSMS1.") || str::from_utf8(label).is_err()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,11 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hsm_core::{
-    Blindspots, DecodeError, DeviceId, DeviceState, Epoch, Ledger, Record, SessionId, Tag,
+    Blindspots, DecodeError, DeviceId, DeviceState, Doubt, Epoch, Ledger, Record, SessionId, Tag,
 };
 use zeroize::Zeroizing;
 
-use super::{Live, Volume, key::sealers, label::HEADER, seal::Sealer, shelf::Shelf};
+use super::{
+    Census, Live, Volume,
+    key::sealers,
+    label::HEADER,
+    seal::{Sealer, fingerprint},
+    shelf::Shelf,
+};
 use crate::{OpenError, Pkcs11Config, connection::Connection, module::Fault, profile::Limits};
 
 type Whole = (Live, Zeroizing<Vec<u8>>);
@@ -16,11 +22,11 @@ pub(super) fn encode_header(id: DeviceId, promised: Epoch) -> Vec<u8> {
     [&id.as_bytes()[..], &promised.number.to_be_bytes(), &promised.owner.to_be_bytes()].concat()
 }
 
-fn decode_header(plain: &[u8]) -> Option<DeviceState> {
+fn decode_header(plain: &[u8]) -> Option<(DeviceId, Epoch)> {
     let (id, epoch) = plain.split_first_chunk()?;
     let (&[number, owner], []) = epoch.as_chunks() else { return None };
     let promised = Epoch { number: u64::from_be_bytes(number), owner: u64::from_be_bytes(owner) };
-    Some(DeviceState::Ready { id: DeviceId::from_bytes(*id), promised })
+    Some((DeviceId::from_bytes(*id), promised))
 }
 
 impl Shelf {
@@ -37,7 +43,8 @@ impl Shelf {
                 && let Some((sealed, parts)) = self.read_generation(token, tag, generation)?
                 && let Some(plain) = sealer.open(tag, generation, &sealed)
             {
-                return Ok(Some((Live { generation, parts, bytes: plain.len() as u64 }, plain)));
+                let (bytes, fingerprint) = (plain.len() as u64, fingerprint(&sealed));
+                return Ok(Some((Live { generation, parts, bytes, fingerprint }, plain)));
             }
         }
         Ok(None)
@@ -49,13 +56,26 @@ impl Volume {
     pub(crate) fn load(
         token: &mut Connection,
         config: &Pkcs11Config,
+        remembered: Option<&Census>,
     ) -> Result<(Self, Ledger), OpenError> {
         let shelf = Shelf::list(token)?;
         if shelf.has_later_format {
             return Err(OpenError::LaterFormat);
         }
         let limits = Limits::choose(&token.facts, config.overrides);
-        let mut volume = Self { limits, shelf, sealer: None, live: BTreeMap::new() };
+        let mut volume = Self {
+            limits,
+            nameless: shelf.unidentified(),
+            shelf,
+            sealer: None,
+            live: BTreeMap::new(),
+            header: None,
+            has_written_header: false,
+            census_dir: config.census_dir.clone(),
+            census: remembered.cloned(),
+            unreadable: BTreeSet::new(),
+            has_suspects: false,
+        };
         let mut header = None;
         for sealer in sealers(token, &volume.shelf)? {
             let whole = volume.shelf.newest_whole(token, &sealer, HEADER, None)?;
@@ -91,21 +111,27 @@ impl Volume {
         // A module may answer from its cache after the card is pulled.
         token.call().check_present()?;
 
-        let state = match header {
-            Some(ready) if !unreadable.contains(&HEADER) => ready,
-            _ if !records.is_empty() || !unreadable.is_empty() => DeviceState::Damaged,
+        volume.header = header.filter(|_| !unreadable.contains(&HEADER));
+        volume.unreadable = unreadable;
+        volume.look_for_losses(remembered);
+        if volume.header.is_some() && !config.read_only {
+            volume.clear_ghosts(token)?;
+            volume.take_census();
+        }
+
+        let state = match volume.header {
+            Some((id, promised)) => DeviceState::Ready { id, promised },
+            _ if !records.is_empty() || volume.is_in_doubt() => DeviceState::Damaged,
             _ if volume.is_overfull() && legacy.is_empty() => DeviceState::Damaged,
             _ => DeviceState::Blank,
         };
-        let blindspots = match &volume.sealer {
-            _ if volume.is_overfull() => Blindspots::All,
-            _ if unreadable.is_empty() => Blindspots::None,
-            Some(sealer) if state != DeviceState::Damaged => {
-                Blindspots::Tags(sealer.tagger.clone(), unreadable)
-            }
-            _ => Blindspots::All,
+        let (blindspots, doubt) = if volume.is_overfull() || state == DeviceState::Damaged {
+            (Blindspots::All, Doubt::Lasting)
+        } else {
+            volume.doubt()
         };
         let mut ledger = Ledger::new(SessionId::random(), state, records, blindspots);
+        ledger.set_doubt(if config.read_only { Doubt::Lasting } else { doubt });
         ledger.set_legacy(legacy);
         ledger.set_capacity(volume.capacity());
         Ok((volume, ledger))

@@ -1,6 +1,8 @@
 //! Records as objects on a token. See `docs/format.md`.
 
+mod census;
 mod change;
+mod doubt;
 mod key;
 mod label;
 mod legacy;
@@ -8,12 +10,18 @@ mod load;
 mod seal;
 mod shelf;
 
-use std::{collections::BTreeMap, num::NonZeroU64};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+    path::PathBuf,
+};
 
-use hsm_core::{Capacity, DeviceInfo, KeyProtection, LegacyObject, Tag};
+pub(crate) use census::Census;
+use hsm_core::{Capacity, DeviceId, DeviceInfo, Epoch, KeyProtection, LegacyObject, Record, Tag};
 pub(crate) use label::FAMILY;
 
 use self::{
+    census::Fingerprint,
     seal::{OVERHEAD, PART_HEADER, Sealer},
     shelf::Shelf,
 };
@@ -21,6 +29,9 @@ use crate::{
     module::{Fault, TokenFacts},
     profile::Limits,
 };
+
+/// Secrets leave this much of a disk to promises, deletes and the agent's own files.
+const DISK_RESERVE: u64 = 64 << 10;
 
 /// The objects of an open token. After any fault it must be loaded again.
 pub(crate) struct Volume {
@@ -30,6 +41,18 @@ pub(crate) struct Volume {
     sealer: Option<Sealer>,
     /// The generation that is served under each tag.
     live: BTreeMap<Tag, Live>,
+    /// The device's id and its promise, unless it is blank or damaged.
+    header: Option<(DeviceId, Epoch)>,
+    /// Whether the header was written since the token was last away.
+    has_written_header: bool,
+    census_dir: Option<PathBuf>,
+    census: Option<Census>,
+    /// The tags of records that are corrupt, or that the census misses.
+    unreadable: BTreeSet<Tag>,
+    /// The unidentified objects that the opening found, less those destroyed since.
+    nameless: u64,
+    /// Whether, for want of a census, any record may be among them.
+    has_suspects: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -37,9 +60,26 @@ struct Live {
     generation: u32,
     parts: u16,
     bytes: u64,
+    fingerprint: Fingerprint,
 }
 
 impl Volume {
+    pub(crate) fn census(&self) -> Option<&Census> {
+        self.census.as_ref()
+    }
+
+    /// Notes that the token has not been away since this earlier reading of it.
+    pub(crate) fn follow(&mut self, earlier: &Self) {
+        self.has_written_header = earlier.has_written_header;
+    }
+
+    /// The bytes that storing a record must leave free on a software token's disk.
+    pub(crate) fn disk_reserve(&self, record: &Record, bytes: u64) -> u64 {
+        let held = self.sealer.as_ref().and_then(|it| self.live.get(&it.tagger.tag(record.key())));
+        let grows = record.secret().is_some() && held.is_none_or(|held| bytes > held.bytes);
+        if grows { DISK_RESERVE } else { 0 }
+    }
+
     pub(crate) fn capacity(&self) -> Option<Capacity> {
         let share = NonZeroU64::new((self.limits.object_bytes - PART_HEADER) as u64)?;
         let spare = if self.has_legacy() { LegacyObject::SPARE_OBJECTS } else { 0 };

@@ -7,6 +7,8 @@ use ring::{
 };
 use zeroize::Zeroizing;
 
+use super::census::Fingerprint;
+
 pub(super) const FORMAT: u8 = 1;
 
 /// The format, and the number of parts.
@@ -38,6 +40,11 @@ fn bound_to(tag: Tag, generation: u32) -> Aad<Vec<u8>> {
 pub(super) fn split_part(value: &[u8]) -> Option<(u16, &[u8])> {
     let (&[FORMAT, high, low], share) = value.split_first_chunk()? else { return None };
     Some((u16::from_be_bytes([high, low]), share))
+}
+
+/// The fingerprint of a generation, from its joined shares or the first of them.
+pub(super) fn fingerprint(sealed: &[u8]) -> Fingerprint {
+    sealed.first_chunk().copied().unwrap_or_default()
 }
 
 impl Sealer {

@@ -24,6 +24,10 @@ pub(super) struct Shelf {
     pub(super) count: u64,
     /// Objects that don't even tell their label.
     pub(super) nameless: u64,
+    /// Those of them that are known to be data objects.
+    pub(super) unlabelled: Vec<Handle>,
+    /// Objects whose label may be what is left of one of ours. They may as well be someone else's.
+    garbled: u64,
     /// The data objects that are not ours: each label, and whether the Go operator made it.
     pub(super) others: Vec<(String, bool, Handle)>,
     pub(super) has_later_format: bool,
@@ -47,21 +51,33 @@ impl Shelf {
                 (Class::Data | Class::PrivateKey, _) if object.label == label::KEY.as_bytes() => {
                     shelf.keys.push((object.class, handle));
                 }
-                (Class::Data, _) if object.label.is_empty() => shelf.nameless += 1,
+                (Class::Data, _) if object.label.is_empty() => {
+                    shelf.nameless += 1;
+                    shelf.unlabelled.push(handle);
+                }
                 (Class::Data, _) => {
+                    let is_legacy = object.application == LEGACY_APPLICATION;
+                    shelf.garbled += u64::from(!is_legacy && label::looks_garbled(&object.label));
                     shelf.has_later_format |= label::is_of_a_later_format(&object.label);
                     if let Ok(label) = String::from_utf8(object.label) {
-                        shelf.others.push((
-                            label,
-                            object.application == LEGACY_APPLICATION,
-                            handle,
-                        ));
+                        shelf.others.push((label, is_legacy, handle));
                     }
                 }
+                (_, Some(_)) => shelf.garbled += 1,
                 _ => {}
             }
         }
+        if let Some(folder) = token.call().folder() {
+            shelf.nameless += (folder.objects()?.len() as u64).saturating_sub(shelf.count);
+        }
+        // A search comes back empty when the card is pulled during it.
+        token.call().check_present()?;
         Ok(shelf)
+    }
+
+    /// The objects that may be what is left of a record, and don't tell of which.
+    pub(super) fn unidentified(&self) -> u64 {
+        self.nameless + self.garbled
     }
 
     pub(super) fn tags(&self) -> Vec<Tag> {
