@@ -10,6 +10,7 @@ use crate::{
     csi::Csi,
     discover::Discover,
     enrol::{Enrol, Fetch, Tpm},
+    get::Get,
 };
 
 /// Serves one PKCS#11 token to the hsm-secrets operator, over gRPC with mutual TLS
@@ -32,6 +33,8 @@ pub(crate) enum Command {
     Init(Init),
     /// Write one token's secrets to an encrypted backup. Its agent must be stopped. The token is not changed
     Export(Export),
+    /// Print one value of a token's secret, or list its secrets. Its agent must be stopped. The token is not changed
+    Get(Get),
     /// Print the path of the SoftHSM module, or say how to install it
     LocateSofthsm,
     /// Find this node's sticks, offer them to its kubelet, and report them to the operator
@@ -113,8 +116,8 @@ pub(crate) struct Token {
     /// Names the device in logs, and picks its own PIN files
     #[arg(long, value_name = "NAME", value_parser = device_name)]
     pub(crate) device_name: String,
-    /// A directory of this agent's own, where it notes refused PINs. It holds no secret, but
-    /// for the SO PIN while --provision is at work
+    /// A directory of this agent's own, where it notes refused PINs and which records the token
+    /// has. It holds no secret, but for the SO PIN while --provision is at work
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: PathBuf,
     /// Pick the token by its label

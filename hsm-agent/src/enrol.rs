@@ -164,7 +164,7 @@ pub(crate) async fn identify(tpm: Tpm) -> Result<()> {
     print(format!("Fingerprint: {}\n{pcrs}", chip.fingerprint()).as_bytes())
 }
 
-fn print(bytes: &[u8]) -> Result<()> {
+pub(crate) fn print(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout().lock();
     Ok(stdout.write_all(bytes).and_then(|()| stdout.flush())?)
 }

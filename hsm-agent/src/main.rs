@@ -1,10 +1,12 @@
 //! Serves one PKCS#11 token to the hsm-secrets operator.
 
 mod cli;
+mod contents;
 mod csi;
 mod discover;
 mod enrol;
 mod export;
+mod get;
 mod opensc;
 mod pcscd;
 mod serve;
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
         (Some(Command::Init(init)), _) => setup::initialize(&init),
         (Some(Command::LocateSofthsm), _) => setup::locate_softhsm(),
         (Some(Command::Export(export)), _) => export::run(export).await,
+        (Some(Command::Get(args)), _) => plainly(enrol::until(stop, get::run(args)).await),
         (Some(Command::Discover(discover)), _) => discover::run(*discover, stop).await,
         (Some(Command::Csi(csi)), _) => csi::run(csi, stop).await,
         (Some(Command::Enrol(args)), _) => plainly(enrol::until(stop, enrol::enrol(args)).await),

@@ -1,6 +1,11 @@
-//! Keeping OpenSC from copying what it reads from a card to the disk.
+//! Finding OpenSC, and keeping it from copying what it reads from a card to the disk.
 
-use std::{env, os::unix::process::CommandExt, path::Path, process::Command};
+use std::{
+    env, fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use hsm_daemon::{create_private_dir, write_private};
@@ -14,6 +19,24 @@ const NO_FILE_CACHE: &str = "app default {
 }
 ";
 
+pub(crate) fn locate() -> Result<PathBuf> {
+    let multiarch = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
+    let places = [
+        &multiarch,
+        "/usr/lib64",
+        "/usr/lib",
+        "/usr/local/lib",
+        "/opt/homebrew/lib",
+        "/Library/OpenSC/lib",
+        "/run/current-system/sw/lib",
+    ];
+    let mut modules = places.iter().map(|place| Path::new(place).join("opensc-pkcs11.so"));
+    modules.find(|module| module.is_file()).context(
+        "OpenSC is not installed; get it with `apt install opensc`, `dnf install opensc` or `brew \
+         install opensc`, or give --pkcs11-library",
+    )
+}
+
 /// Starts this process anew with a configuration of ours, unless the user has named one.
 ///
 /// OpenSC takes its configuration from the environment alone, and a process that has threads
@@ -26,7 +49,10 @@ pub(crate) fn switch_off_file_cache(module: &Path, state_dir: &Path) -> Result<(
     }
     let configuration = state_dir.join("opensc.conf");
     create_private_dir(state_dir)?;
-    write_private(&configuration, NO_FILE_CACHE.as_bytes())?;
+    // A full disk must not keep the agent from starting again.
+    if !fs::read(&configuration).is_ok_and(|kept| kept == NO_FILE_CACHE.as_bytes()) {
+        write_private(&configuration, NO_FILE_CACHE.as_bytes())?;
+    }
     let error = Command::new(env::current_exe()?)
         .args(env::args_os().skip(1))
         .env(VARIABLE, configuration)

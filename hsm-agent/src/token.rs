@@ -22,8 +22,13 @@ pub(crate) fn configure(args: &Token, module: &Path, pin_file: &Path) -> Result<
     config.selector.label = args.token_label.clone().filter(|label| !label.is_empty());
     config.selector.serial = args.token_serial.clone();
     config.selector.slot = args.slot_id;
-    config.attempts_file = Some(args.state_dir.join("pin-attempts"));
+    keep_state_in(&args.state_dir, &mut config);
     Ok(config)
+}
+
+pub(crate) fn keep_state_in(directory: &Path, config: &mut Pkcs11Config) {
+    config.attempts_file = Some(directory.join("pin-attempts"));
+    config.census_dir = Some(directory.into());
 }
 
 impl PinSource for DevicePins {

@@ -4,6 +4,7 @@ mod browser;
 mod cluster;
 mod control_plane;
 mod dev;
+mod disk;
 mod http;
 mod image;
 #[cfg(target_os = "linux")]
@@ -20,6 +21,7 @@ pub use browser::{Browser, keys};
 pub use cluster::{Cluster, Forward};
 pub use control_plane::ControlPlane;
 pub use dev::{Dev, DeviceEntry, Manifest};
+pub use disk::SmallDisk;
 pub use http::{Answer, Http};
 pub use image::Image;
 #[cfg(target_os = "linux")]

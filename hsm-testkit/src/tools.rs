@@ -44,6 +44,9 @@ pub const CHROMIUM: Package = Package { file: "chromium", apt: "chromium", dnf: 
 pub const CHROMEDRIVER: Package =
     Package { file: "chromedriver", apt: "chromium-driver", dnf: "chromedriver" };
 
+/// Shows a process's system calls.
+pub const STRACE: Package = Package { file: "strace", apt: "strace", dnf: "strace" };
+
 /// A maker of HTTP load.
 pub const WRK: Package = Package { file: "wrk", apt: "wrk", dnf: "wrk" };
 

@@ -84,6 +84,7 @@ impl Suite {
         match self {
             Self::Mirror => tools::install(&[
                 tools::OPENCRYPTOKI,
+                tools::STRACE,
                 tools::TPM2_PKCS11,
                 tools::SWTPM_TCTI,
                 tools::SWTPM,

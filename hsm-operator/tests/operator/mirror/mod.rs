@@ -1,5 +1,6 @@
 //! The mirror's promises, on real agents and SoftHSM tokens.
 
+mod damage;
 mod kills;
 mod life;
 mod moving;
