@@ -95,15 +95,18 @@ pub(super) fn ids<'a>(ids: impl IntoIterator<Item = &'a DeviceId>) -> Vec<String
 }
 
 fn describe_set(set: &SetConfig) -> Value {
-    json!({
+    let mut described = json!({
         "id": set.id.to_string(),
         "members": ids(&set.voters.members),
         "policy": if set.voters.policy == Policy::Any { "any" } else { "majority" },
         "writeQuorum": set.voters.write_quorum(),
         "history": set.history,
         "changing": set.is_changing(),
-        "restoring": set.restoring,
-    })
+    });
+    if let Some(restore) = &set.restoring {
+        described["restoring"] = restore.as_str().into();
+    }
+    described
 }
 
 fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<&usize>) -> Value {

@@ -119,27 +119,39 @@ impl Stage {
     }
 
     /// Gives up only what costs no write, so that the history must still be linearizable. The last
-    /// copy may well be on a member that is away at the time.
+    /// copy may well be on a member that is away at the time, while those in reach are behind.
     async fn give_up(self, mut rng: Rng) {
         loop {
-            sleep(Duration::from_millis(rng.u64(1..800))).await;
+            self.keep_out(BTreeSet::new());
+            sleep(Duration::from_millis(rng.u64(1..400))).await;
             let (lost, kept): (BTreeSet<_>, BTreeSet<_>) =
-                voters(&self.rack).into_iter().partition(|_| rng.bool());
-            if lost.is_empty() || kept.is_empty() || !hold_the_newest(&self.rack, &kept) {
+                voters(&self.rack).into_iter().partition(|_| rng.u8(..5) < 2);
+            let (away, in_reach): (BTreeSet<_>, BTreeSet<_>) =
+                kept.iter().partition(|_| rng.u8(..4) == 0);
+            if lost.is_empty() || kept.is_empty() {
                 continue;
             }
-            lost.iter().for_each(|at| self.rack.plug(*at, Plug::Out));
-            if let Some(away) = rng.choice(&kept).filter(|_| rng.u8(..3) == 0) {
-                self.rack.plug(*away, Plug::Out);
+            if rng.bool() {
+                self.keep_out(in_reach);
+                sleep(Duration::from_millis(rng.u64(1..800))).await;
             }
-            self.in_a_drawer.lock().unwrap().clone_from(&lost);
+            if !hold_the_newest(&self.rack, &(&kept & &voters(&self.rack))) {
+                continue;
+            }
+            self.keep_out(&lost | &away);
             let ids = lost.iter().filter_map(|at| self.rack.id(*at)).collect();
             self.configure(&mut rng, SetChange::RemoveLost(ids)).await;
             sleep(Duration::from_millis(rng.u64(5..400))).await;
             self.clients.share_binding().await;
-            self.in_a_drawer.lock().unwrap().clear();
-            lost.iter().for_each(|at| self.rack.plug(*at, Plug::In));
         }
+    }
+
+    /// Puts just these devices in the drawer, and plugs in those that were there.
+    fn keep_out(&self, devices: BTreeSet<usize>) {
+        let mut in_a_drawer = self.in_a_drawer.lock().unwrap();
+        in_a_drawer.difference(&devices).for_each(|at| self.rack.plug(*at, Plug::In));
+        devices.iter().for_each(|at| self.rack.plug(*at, Plug::Out));
+        *in_a_drawer = devices;
     }
 
     async fn fill(self, mut rng: Rng) {
