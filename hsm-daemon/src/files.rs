@@ -66,14 +66,17 @@ impl DirectoryLock {
         create_private_dir(directory)?;
         let path = directory.join(LOCK);
         let failed = |error| FileError::Write(path.clone(), error);
-        let mut file = File::options().create(true).append(true).open(&path).map_err(failed)?;
+        let file = File::options().create(true).write(true).truncate(false).open(&path);
+        let mut file = file.map_err(failed)?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(FileError::InUse(directory.into())),
             Err(TryLockError::Error(error)) => return Err(failed(error)),
         }
-        file.set_len(0)
-            .and_then(|()| file.write_all(std::process::id().to_string().as_bytes()))
+        // Written over the last one, which needs no free block on a full disk.
+        let id = std::process::id().to_string();
+        file.write_all(id.as_bytes())
+            .and_then(|()| file.set_len(id.len() as u64))
             .map_err(failed)?;
         Ok(Self(file))
     }
