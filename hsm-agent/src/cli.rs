@@ -141,10 +141,10 @@ pub(crate) struct Export {
     /// Holds the PIN
     #[arg(long, value_name = "FILE")]
     pub(crate) pin_file: PathBuf,
-    /// The backup to write
+    /// The backup to write; - is standard output
     #[arg(long, value_name = "FILE")]
     pub(crate) output: PathBuf,
-    /// An age public key that can open it; repeat it for more
+    /// An age or SSH public key that can open it; repeat it for more
     #[arg(long, short, value_name = "KEY", required_unless_present = "passphrase_file")]
     pub(crate) recipient: Vec<String>,
     /// Holds a passphrase that opens it instead

@@ -1,5 +1,7 @@
 //! A backup of one token, with no operator and no cluster.
 
+use std::io::{IsTerminal, Write};
+
 use anyhow::{Result, ensure};
 use hsm_backup::{Backup, Key};
 use hsm_daemon::{DirectoryLock, read_word, write_private};
@@ -7,8 +9,13 @@ use hsm_daemon::{DirectoryLock, read_word, write_private};
 use crate::{cli::Export, contents::Contents, token};
 
 pub(crate) async fn run(args: Export) -> Result<()> {
+    let is_piped = args.output.as_os_str() == "-";
     ensure!(
-        !args.output.exists(),
+        !(is_piped && std::io::stdout().is_terminal()),
+        "a backup is not written to a terminal; redirect it, or name a file"
+    );
+    ensure!(
+        is_piped || !args.output.exists(),
         "{:?} exists, and is never overwritten; choose another --output",
         args.output
     );
@@ -22,11 +29,18 @@ pub(crate) async fn run(args: Export) -> Result<()> {
 
     let (mut backup, whole) = (Backup::default(), contents.is_whole());
     backup.secrets = contents.secrets;
+    backup.incomplete = (!whole).then(|| "its token may have lost a secret".into());
     ensure!(
         !backup.secrets.is_empty(),
         "the token holds no secret that can be read, so no backup is made"
     );
-    write_private(&args.output, &backup.encrypt(&key)?)?;
+    let file = backup.encrypt(&key)?;
+    if is_piped {
+        let mut stdout = std::io::stdout().lock();
+        stdout.write_all(&file).and_then(|()| stdout.flush())?;
+    } else {
+        write_private(&args.output, &file)?;
+    }
     tracing::info!(secrets = backup.secrets.len(), file = %args.output.display(), "the backup is written");
     ensure!(
         whole,

@@ -127,3 +127,16 @@ fn a_list_of_a_million_empty_entries_is_refused_before_it_is_built() {
 fn a_later_format_is_named() {
     assert_eq!(Record::decode(&[3, 0]), Err(DecodeError::UnknownFormat(3)));
 }
+
+#[test]
+fn the_mark_of_a_restore_is_in_a_format_that_the_first_release_refuses() {
+    let member = crate::DeviceId::from_bytes([2; 16]);
+    let mut config =
+        crate::SetConfig::new(crate::SetId::from_bytes([1; 16]), [member].into(), "key".into());
+    assert_eq!(Record::new_set(STAMP, config.clone()).encode()[0], 1);
+    (config.format, config.restoring) = (RecordFormat::V2, Some("id".into()));
+    let record = Record::new_set(STAMP, config);
+    let bytes = record.encode();
+    assert_eq!((bytes[0], &bytes[bytes.len() - 4..]), (2, &b"\x4a\x02id"[..]));
+    assert_eq!(Record::decode(&bytes), Ok(record));
+}

@@ -52,7 +52,7 @@ fn a_backup_restores_everything_or_nothing() -> Result<()> {
     let pin = old.path().join("pin");
     shell.ok(&format!(
         "SOFTHSM2_CONF={conf:?} hsm-agent export --device-name one --state-dir state --pkcs11-library {module:?} \
-         --pin-file {pin:?} --output token.age -r $(age-keygen -y key)"
+         --pin-file {pin:?} --output - -r $(age-keygen -y key) > token.age"
     ))?;
     assert_eq!(tokens()?, objects);
 
