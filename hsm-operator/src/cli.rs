@@ -111,7 +111,7 @@ pub(crate) struct Serve {
     /// Holds a token of at least 16 characters that may do everything, beside Kubernetes' callers
     #[arg(long, value_name = "FILE", required_if_eq("no_sync", "true"))]
     pub(crate) token_file: Option<PathBuf>,
-    /// Where the set is pinned, with the devices that it gave up. It holds no secret
+    /// Where the set is pinned, with the ids of its devices. It holds no secret
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: PathBuf,
     /// The PIN file that the agents read. With it, the API can change the PIN

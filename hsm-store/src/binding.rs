@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::BoxFuture;
 use hsm_core::{DeviceId, SetId};
+use hsm_mirror::Mirror;
 use tokio::task::JoinSet;
 
 use crate::{Error, Store, driver::Command};
@@ -16,12 +17,18 @@ pub struct Binding {
     pub set: SetId,
     /// Former members, which would pass for the set if they returned while the others are away.
     pub given_up: BTreeSet<DeviceId>,
+    /// The members when a quorum last answered. A survivor that was away may not know them all.
+    pub members: BTreeSet<DeviceId>,
 }
 
 impl Binding {
-    /// To this set, which has given up these devices.
-    pub fn new(set: SetId, given_up: impl IntoIterator<Item = DeviceId>) -> Self {
-        Self { set, given_up: given_up.into_iter().collect() }
+    /// To this set, with none of its devices known.
+    pub fn new(set: SetId) -> Self {
+        Self { set, given_up: BTreeSet::new(), members: BTreeSet::new() }
+    }
+
+    pub(crate) fn of(set: SetId, mirror: &Mirror) -> Self {
+        Self { set, given_up: mirror.given_up().clone(), members: mirror.last_members().clone() }
     }
 }
 
@@ -48,14 +55,16 @@ impl Keeper {
         self.keep.is_some() && !given_up.iter().all(is_kept)
     }
 
-    pub(crate) fn catch_up(&mut self, set: SetId, given_up: &BTreeSet<DeviceId>) {
-        let is_behind = self.kept.as_ref().is_none_or(|it| it.set != set) || self.lacks(given_up);
+    pub(crate) fn catch_up(&mut self, set: SetId, mirror: &Mirror) {
+        let is_current = |it: &Binding| it.set == set && it.members == *mirror.last_members();
+        let is_behind =
+            !self.kept.as_ref().is_some_and(is_current) || self.lacks(mirror.given_up());
         if let Some(keep) = &self.keep
             && is_behind
             && !self.resting
             && self.keeping.is_empty()
         {
-            let binding = Binding { set, given_up: given_up.clone() };
+            let binding = Binding::of(set, mirror);
             let keeping = keep(binding.clone());
             self.keeping.spawn(async { keeping.await.map(|()| binding) });
         }

@@ -53,11 +53,11 @@ impl StoreBuilder {
     /// Serves only this set, so that blank or foreign devices are an error and not an empty store.
     /// Keep what [`Store::set_id`] gives, and pass it here at the next start.
     pub fn pinned(self, pinned: Option<SetId>) -> Self {
-        Self { binding: pinned.map(|set| Binding::new(set, [])), ..self }
+        Self { binding: pinned.map(Binding::new), ..self }
     }
 
-    /// As [`StoreBuilder::pinned`], but it also remembers the devices that were given up, so that
-    /// they can't pass for the set after a restart. `keep` must store each binding durably, and the
+    /// As [`StoreBuilder::pinned`], but it also remembers its members, and those given up, which so
+    /// can't pass for the set after a restart. `keep` must store each binding durably, and the
     /// last one is passed here at the next start. No device is told that another was given up
     /// until `keep` has succeeded.
     pub fn bound<Kept, Cause: ToString>(

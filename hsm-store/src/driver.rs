@@ -99,7 +99,9 @@ pub(crate) fn random_seed() -> Seed {
 fn mirror_of(devices: &[Device], seed: Seed, binding: Option<&Binding>) -> Mirror {
     let seed = seed.pinned(binding.map(|binding| binding.set));
     let mut mirror = Mirror::new(seed, devices.iter().map(|device| device.name.clone()));
-    mirror.remember_given_up(binding.iter().flat_map(|binding| binding.given_up.clone()));
+    if let Some(binding) = binding {
+        mirror.recall(&binding.members, &binding.given_up);
+    }
     mirror
 }
 
@@ -166,8 +168,7 @@ impl Driver {
             let is_due =
                 |(_, due): &mut (_, Instant)| self.callers.is_empty() || *due <= Instant::now();
             if let Some((devices, _)) = self.next_devices.take_if(is_due) {
-                let given_up = self.mirror.given_up().clone();
-                let binding = self.pinned.borrow().map(|set| Binding::new(set, given_up));
+                let binding = self.pinned.borrow().map(|set| Binding::of(set, &self.mirror));
                 self.start_over(devices, binding.as_ref());
             }
         }
@@ -189,7 +190,7 @@ impl Driver {
         // A lone survivor in a new installation is pinned only now that the others are given up.
         let about_to_change = || self.held.first().and_then(|_| self.must_keep_first());
         if let Some(set) = self.pinned.borrow().or_else(about_to_change).filter(|_| is_owner) {
-            self.keeper.catch_up(set, self.mirror.given_up());
+            self.keeper.catch_up(set, &self.mirror);
         }
         self.observers.retain_mut(|observer| !observer(&self.mirror));
     }
@@ -268,7 +269,7 @@ impl Driver {
                 self.next_devices = Some((devices, Instant::now() + LAST_CALL));
             }
             Command::Follow(binding) if *self.pinned.borrow() == Some(binding.set) => {
-                self.mirror.remember_given_up(binding.given_up.clone());
+                self.mirror.recall(&binding.members, &binding.given_up);
                 self.keeper.kept = Some(binding);
             }
             Command::Follow(binding) => {

@@ -23,7 +23,7 @@ impl Store {
         match begin(None).await {
             Err(Error::SetMissing(_)) if self.look(Mirror::check_restore).await? == Ok(true) => {
                 // Pinned first, or a crash would leave the devices in a set that is not ours.
-                let binding = Binding::new(SetId::random(), []);
+                let binding = Binding::new(SetId::random());
                 if let Some(keep) = &self.driver.keep {
                     keep(binding.clone()).await.map_err(Error::NotPinned)?;
                 }

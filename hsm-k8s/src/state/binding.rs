@@ -14,6 +14,7 @@ use crate::{Error, cache::named, describe, status::unless_overtaken};
 
 const SET_MAP: &str = "hsm-secrets-set";
 const SET_FIELD: &str = "id";
+const MEMBERS_FIELD: &str = "members";
 const GIVEN_UP_FIELD: &str = "givenUp";
 
 fn failed(cause: String) -> Error {
@@ -25,17 +26,21 @@ fn binding_in(map: &ConfigMap) -> Result<Binding, Error> {
     let set = field(SET_FIELD).trim().parse();
     let set =
         set.map_err(|_| failed("it holds no id; delete it to pin the set in reach".into()))?;
-    let given_up: Result<Vec<_>, _> =
-        field(GIVEN_UP_FIELD).split_whitespace().map(str::parse).collect();
-    let malformed =
-        |_| failed(format!("{GIVEN_UP_FIELD} holds something that is no id of a device"));
-    Ok(Binding::new(set, given_up.map_err(malformed)?))
+    let ids = |name| {
+        let ids: Result<_, _> = field(name).split_whitespace().map(str::parse).collect();
+        ids.map_err(|_| failed(format!("{name} holds something that is no id of a device")))
+    };
+    let mut binding = Binding::new(set);
+    (binding.members, binding.given_up) = (ids(MEMBERS_FIELD)?, ids(GIVEN_UP_FIELD)?);
+    Ok(binding)
 }
 
 fn map_of(binding: &Binding, metadata: ObjectMeta) -> ConfigMap {
-    let ids: Vec<_> = binding.given_up.iter().map(DeviceId::to_string).collect();
-    let given_up = (!ids.is_empty()).then(|| (GIVEN_UP_FIELD.into(), ids.join("\n")));
-    let data = given_up.into_iter().chain([(SET_FIELD.into(), binding.set.to_string())]);
+    let lists = [(MEMBERS_FIELD, &binding.members), (GIVEN_UP_FIELD, &binding.given_up)];
+    let lists = lists.into_iter().filter(|(_, ids)| !ids.is_empty()).map(|(name, ids)| {
+        (name.into(), Vec::from_iter(ids.iter().map(DeviceId::to_string)).join("\n"))
+    });
+    let data = lists.chain([(SET_FIELD.into(), binding.set.to_string())]);
     let metadata = ObjectMeta { name: Some(SET_MAP.into()), ..metadata };
     ConfigMap { metadata, data: Some(data.collect()), ..ConfigMap::default() }
 }
@@ -52,12 +57,12 @@ impl ClusterState {
 
     /// Pins a set, unless another replica has.
     pub async fn pin_set(&self, set: SetId) -> Result<(), Error> {
-        let map = map_of(&Binding::new(set, []), ObjectMeta::default());
+        let map = map_of(&Binding::new(set), ObjectMeta::default());
         let created = unless_overtaken(self.api().create(&PostParams::default(), &map).await);
         created.map(drop).map_err(|error| failed(describe(&error)))
     }
 
-    /// That set with the devices that it gave up, for `StoreBuilder::bound`.
+    /// That set with its devices, for `StoreBuilder::bound`.
     pub async fn binding(&self) -> Result<Option<Binding>, Error> {
         self.set_map().await?.as_ref().map(binding_in).transpose()
     }

@@ -16,7 +16,7 @@ use crate::{MAX_HISTORY, Reply, RequestId, SetChange, SetRefusal, Standing, Verd
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Readiness {
     Ready,
-    /// The joining device has every secret, but the voters have no room to settle them all.
+    /// The old voters have no room to settle every secret, so the survivors must stand in for them.
     Crowded,
     /// Only changes in flight are in the way.
     Draining,
@@ -223,15 +223,17 @@ impl Mirror {
             };
             config.joining.is_none_or(|id| self.member_is(id, agrees))
         };
-        let may_crowd = config.joining.is_some() && self.all_members(config, admitted);
+        let all_answer = self.all_members(config, admitted);
         let (mut draining, mut crowded) = (!self.rounds.is_empty(), false);
         for key in &keys {
             match self.verdict(config, key, grade) {
                 Verdict::Settled(copy) if joiner_has(key, copy) => {}
                 _ if self.is_in_flux(key) => draining = true,
                 Verdict::Unsettled(newest)
-                    if may_crowd
+                    if all_answer
                         && self.is_crowded_out(config, key, newest)
+                        && (config.joining.is_some()
+                            || !self.is_crowded_out(next, key, newest))
                         && joiner_has(key, Some(newest)) =>
                 {
                     crowded = true;

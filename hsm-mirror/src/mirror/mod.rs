@@ -65,6 +65,7 @@ pub struct Seed {
     checksum_key: SecretValue,
     pinned: Option<SetId>,
     given_up: BTreeSet<DeviceId>,
+    last_members: BTreeSet<DeviceId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -106,7 +107,8 @@ impl Seed {
     /// All three must be random, and new for each mirror. The id and the key (32 bytes) are used
     /// if this mirror forms the set.
     pub fn new(owner: u64, new_set: SetId, checksum_key: SecretValue) -> Self {
-        Self { owner, new_set, checksum_key, pinned: None, given_up: BTreeSet::new() }
+        let (given_up, last_members) = Default::default();
+        Self { owner, new_set, checksum_key, pinned: None, given_up, last_members }
     }
 
     /// Serve this set alone, and never form another.

@@ -40,6 +40,8 @@ impl From<Result<(), DeviceError>> for Outcome {
     fn from(answer: Result<(), DeviceError>) -> Self {
         match answer {
             Ok(()) => Self::Stored,
+            // What has overtaken the call may be a repeat of that very call.
+            Err(DeviceError::Late) => Self::Unknown,
             Err(error) if error.is_refusal() => Self::Untouched(error),
             Err(_) => Self::Unknown,
         }

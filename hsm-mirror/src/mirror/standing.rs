@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use hsm_core::{DeviceId, DeviceState, Record, RecordFormat, RecordKey, SetConfig, SetId};
 
-use super::{Arrival, Halt, Mirror};
+use super::{Arrival, Halt, Mirror, survivors::survivors};
 use crate::{Action, Error, Standing, link::Link, view::View};
 
 impl Mirror {
@@ -19,9 +19,17 @@ impl Mirror {
         &self.seed.given_up
     }
 
-    /// Takes what [`Mirror::given_up`] said in an earlier mirror, or another replica.
-    pub fn remember_given_up(&mut self, devices: impl IntoIterator<Item = DeviceId>) {
-        self.seed.given_up.extend(devices);
+    /// The members when a quorum last answered. A survivor that was away while they changed does
+    /// not know them all, so keep this too.
+    pub fn last_members(&self) -> &BTreeSet<DeviceId> {
+        &self.seed.last_members
+    }
+
+    /// Takes what [`Mirror::last_members`] and [`Mirror::given_up`] said in an earlier mirror, or
+    /// in another replica.
+    pub fn recall(&mut self, members: &BTreeSet<DeviceId>, given_up: &BTreeSet<DeviceId>) {
+        self.seed.last_members.clone_from(members);
+        self.seed.given_up.extend(given_up);
         self.review_standings();
         (self.repair.rescan, self.stirred) = (true, true);
     }
@@ -96,6 +104,13 @@ impl Mirror {
             if took_part && !link.takes_part() {
                 self.release(at);
             }
+        }
+
+        if let Some(config) = self.config().cloned()
+            && self.seed.last_members.iter().ne(&config.voters.members)
+            && self.check_read_quorum(&config, |_, _| true).is_ok()
+        {
+            self.seed.last_members = survivors(&config).collect();
         }
 
         let holds_set = |link: &Link| link.entry(&RecordKey::Set).is_some();

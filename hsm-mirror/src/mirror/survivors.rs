@@ -39,7 +39,13 @@ pub(super) fn quorum_for(key: &RecordKey, config: &SetConfig, group: &Group) -> 
 impl Mirror {
     /// The members that don't answer, and were not given up.
     pub(super) fn missing(&self, config: &SetConfig) -> BTreeSet<DeviceId> {
-        survivors(config).filter(|id| self.twins(*id).next().is_none()).collect()
+        let listed = survivors(config).filter(|id| self.twins(*id).next().is_none());
+        // With no quorum, the record in sight may be from before these joined.
+        let answers =
+            |id: &DeviceId| self.links.iter().any(|it| it.is_up() && it.id() == Some(*id));
+        let later =
+            self.seed.last_members.difference(&self.seed.given_up).filter(|id| !answers(id));
+        listed.chain(later.copied()).collect()
     }
 
     pub(super) fn check_none_is_missing(
@@ -75,6 +81,7 @@ impl Mirror {
             if !config.has_voter(device)
                 && config.joining != Some(device)
                 && !config.lost.contains(&device)
+                && !self.seed.last_members.contains(&device)
             {
                 return Err(SetRefusal::NotAMember(device).into());
             }

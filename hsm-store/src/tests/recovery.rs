@@ -145,6 +145,24 @@ async fn without_a_quorum_nobody_is_given_up_while_another_member_is_away() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn nor_while_a_member_is_away_that_the_survivor_has_never_heard_of() {
+    let (rack, _) = formed(3, 4).await;
+    rack.plug(2, Plug::Out);
+    let store = rack.installation(0..4).await;
+    change(&store, SetChange::Add("3".into())).await;
+    store.put(&path("db"), secret("new")).await.unwrap();
+    drop(store);
+    plug(&rack, &[0, 1, 3], Plug::Out);
+    rack.plug(2, Plug::In);
+    let store = rack.installation(0..4).await;
+    let away = SetRefusal::MembersAway([rack.id(3).unwrap()].into());
+    assert_eq!(store.configure(lost(&rack, &[0, 1])).await, Err(away.into()));
+    rack.plug(3, Plug::In);
+    change(&store, lost(&rack, &[0, 1])).await;
+    assert_eq!(read(&store, "db").await, Ok(Some("new".into())));
+}
+
 /// Device 2 is too small for the 20 secrets that it has missed, and device 1 has been given up.
 async fn crowded() -> (Rack, Store) {
     let (rack, store) = formed(3, 4).await;

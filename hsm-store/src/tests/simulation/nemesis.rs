@@ -139,6 +139,7 @@ impl Stage {
                 continue;
             }
             self.keep_out(&lost | &away);
+            self.clients.share_binding().await;
             let ids = lost.iter().filter_map(|at| self.rack.id(*at)).collect();
             self.configure(&mut rng, SetChange::RemoveLost(ids)).await;
             sleep(Duration::from_millis(rng.u64(5..400))).await;
