@@ -65,6 +65,17 @@ pub trait PinRecord: Send + Sync {
 
     /// Drops the previous PIN, which no device has any more.
     async fn forget_previous(&self) -> Result<(), RecordError>;
+
+    /// The PIN that one device's agent reads in place of the shared one, if it has such a PIN.
+    async fn own_pin(&self, _device: &str) -> Result<Option<Pin>, RecordError> {
+        Ok(None)
+    }
+
+    /// Durably gives a device a PIN of its own, or with `None` takes that away. Without this, the
+    /// PIN is not changed while there is a device that must keep the old one.
+    async fn set_own_pin(&self, _device: &str, _pin: Option<&Pin>) -> Result<(), RecordError> {
+        Err("no PIN can be recorded for one device; take the device and its agent away".into())
+    }
 }
 
 impl Api {

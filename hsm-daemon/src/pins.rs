@@ -40,16 +40,29 @@ impl PinFiles {
 
     /// A device's PIN, and the one before it.
     pub fn read(&self, device: &str) -> Result<(Pin, Option<Pin>), FileError> {
-        // The order is the reverse of `record`'s, so a new PIN is never seen without the old.
-        let pin = match read_if_present(&self.pin.with_added_extension(device))? {
-            Some(pin) => pin,
-            None => self.shared()?,
-        };
+        // The order is the reverse of the writes'. So a new PIN is never seen without the old, nor
+        // without a PIN that the device was given beforehand to keep.
+        let shared = self.shared();
+        let pin = self.own(device)?.map_or(shared, Ok)?;
         let previous = match read_if_present(&self.previous.with_added_extension(device))? {
             None => read_if_present(&self.previous)?,
             own => own,
         };
         Ok((pin, previous))
+    }
+
+    /// The PIN that takes the shared one's place for this device, if there is one.
+    pub fn own(&self, device: &str) -> Result<Option<Pin>, FileError> {
+        read_if_present(&self.pin.with_added_extension(device))
+    }
+
+    /// Gives a device a PIN of its own, or with `None` takes that away.
+    pub fn set_own(&self, device: &str, pin: Option<&Pin>) -> Result<(), FileError> {
+        let file = self.pin.with_added_extension(device);
+        match pin {
+            Some(pin) => write_private(&file, pin.expose().as_bytes()),
+            None => remove_if_present(&file),
+        }
     }
 
     /// Whether the previous PIN is still on record.

@@ -81,6 +81,21 @@ impl ClusterState {
         self.patch_pin(&self.pin_secret().await?.name, json!({ PREVIOUS_PIN: null })).await
     }
 
+    /// The PIN that the Secret holds for this one device, if any.
+    pub async fn read_own_pin(&self, device: &str) -> Result<Option<SecretValue>, Error> {
+        let PinSecret { name, key, .. } = self.pin_secret().await?;
+        let secret = self.api::<Secret>().get(&name).await.map_err(|it| no_pin(describe(&it)))?;
+        let pin = secret.data.unwrap_or_default().remove(&format!("{key}.{device}"));
+        Ok(pin.map(|pin| pin.0.into()))
+    }
+
+    /// Gives a device a PIN of its own, or with `None` takes that away.
+    pub async fn set_own_pin(&self, device: &str, pin: Option<&Pin>) -> Result<(), Error> {
+        let PinSecret { name, key, .. } = self.pin_secret().await?;
+        let pin = pin.map(|pin| ByteString(pin.expose().into()));
+        self.patch_pin(&name, json!({ format!("{key}.{device}"): pin })).await
+    }
+
     async fn patch_pin(&self, name: &str, data: Value) -> Result<(), Error> {
         let patched = self
             .api::<Secret>()

@@ -79,6 +79,14 @@ impl PinRecord for RecordedPin {
     async fn forget_previous(&self) -> Result<(), RecordError> {
         Ok(self.files.forget_previous()?)
     }
+
+    async fn own_pin(&self, device: &str) -> Result<Option<Pin>, RecordError> {
+        Ok(self.files.own(device)?)
+    }
+
+    async fn set_own_pin(&self, device: &str, pin: Option<&Pin>) -> Result<(), RecordError> {
+        Ok(tokio::task::block_in_place(|| self.files.set_own(device, pin))?)
+    }
 }
 
 /// The API of a store, for whoever has the token in this file.

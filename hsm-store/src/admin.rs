@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use hsm_core::{DeviceError, DeviceInfo, HsmClient, Pin, SecretPath, SetId};
+use hsm_core::{DeviceError, DeviceInfo, HsmClient, SecretPath, SetId};
 use hsm_mirror::{Mirror, Request};
 use tokio::time::timeout;
 
 use crate::{
-    Advice, CopyState, DeviceReport, Error, Report, SetChange, Standing, Store,
-    driver::{CHANGE_DEADLINE, Command, Device, QUERY_DEADLINE, bounded},
+    Advice, CopyState, Error, Report, SetChange, Store,
+    driver::{Command, Device, QUERY_DEADLINE, bounded},
 };
 
 /// How long an answer that lists each device waits for a slow one.
@@ -95,29 +95,6 @@ impl Store {
     /// Has each device read its storage again. What it finds corrupt is then repaired.
     pub async fn scrub(&self) -> PerDevice<Result<(), DeviceError>> {
         self.on_each(SCRUB_DEADLINE, |_| true, |device| async move { device.scrub().await }).await
-    }
-
-    /// Changes the PIN of each member, and of each spare device in reach.
-    ///
-    /// First record both PINs where the agents read them. A device that misses this call, through
-    /// a crash or in a drawer, then changes its PIN by itself.
-    pub async fn change_pin(
-        &self,
-        old: &Pin,
-        new: &Pin,
-    ) -> Result<PerDevice<Result<(), DeviceError>>, Error> {
-        let report = self.report().await?;
-        let may_be_missing = report.set.is_none() || !report.missing.is_empty();
-        let is_ours = |device: &DeviceReport| match device.standing {
-            Standing::Member | Standing::Joining => true,
-            // It may be in other hands.
-            Standing::Stranger | Standing::Lost => false,
-            Standing::Unknown => may_be_missing,
-            _ => device.present,
-        };
-        let ours = |name: &str| report.devices.iter().any(|it| it.name == name && is_ours(it));
-        let change = |device: Arc<dyn HsmClient>| async move { device.change_pin(old, new).await };
-        Ok(self.on_each(CHANGE_DEADLINE, ours, change).await)
     }
 
     /// Whether the store's task still runs. It ends early only through a bug.

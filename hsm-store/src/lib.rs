@@ -6,6 +6,7 @@ mod builder;
 mod driver;
 mod legacy;
 mod migration;
+mod pin;
 mod restore;
 mod store;
 
@@ -19,4 +20,5 @@ pub use hsm_mirror::{
     Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
 };
 pub use migration::MigrationPlan;
+pub use pin::PinPlan;
 pub use store::Store;

@@ -154,7 +154,7 @@ pub(crate) enum Command {
     /// Act on the mirror
     #[command(subcommand)]
     Mirror(Mirror),
-    /// Change the PIN of every device
+    /// Change the PIN of the members, and of the spare devices in reach
     RotatePin {
         /// The current PIN. Leave it out to be asked, which keeps it from the process list
         #[arg(long, value_name = "PIN")]

@@ -133,8 +133,8 @@ pub(super) fn routes() -> Vec<Route> {
             .answers(&[200, 206]),
         route("POST /hsm/mirror/sync", Somewhere(Administer), set::sync, "Compare the devices now, and repair what differs",
             "triggered:boolean force:boolean reason:string message:string").takes("force:boolean"),
-        route("POST /hsm/change-pin", Somewhere(Administer), pin::change, "Change the PIN of every device",
-            "success_count:integer total_count:integer message:string errors:strings")
+        route("POST /hsm/change-pin", Somewhere(Administer), pin::change, "Change the PIN of the set's devices",
+            "success_count:integer total_count:integer message:string errors:strings warnings:strings")
             .takes("old_pin:string! new_pin:string!").answers(&[200, 206]),
         route("GET /hsm/migration", Somewhere(Administer), migration::plan, "What a migration from the Go operator would do",
             "needed:boolean secrets:strings notes:array blockers:strings"),

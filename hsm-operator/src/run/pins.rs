@@ -25,4 +25,13 @@ impl PinRecord for InSecret {
     async fn forget_previous(&self) -> Result<(), RecordError> {
         Ok(self.0.forget_previous_pin().await?)
     }
+
+    async fn own_pin(&self, device: &str) -> Result<Option<Pin>, RecordError> {
+        let pin = self.0.read_own_pin(device).await?.map(|it| hsm_daemon::parse_pin(it.expose()));
+        Ok(pin.transpose().map_err(|problem| format!("its own PIN in the Secret {problem}"))?)
+    }
+
+    async fn set_own_pin(&self, device: &str, pin: Option<&Pin>) -> Result<(), RecordError> {
+        Ok(self.0.set_own_pin(device, pin).await?)
+    }
 }

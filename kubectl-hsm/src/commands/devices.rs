@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use zeroize::Zeroizing;
 
 use crate::{
     api::{Api, Guard, escaped, is_refusal},
     cli::{Consent, Format},
-    output::{items, note, progress, say, structured, table, word},
-    prompt,
+    output::{items, progress, say, structured, table, word},
 };
 
 /// The Go plugin's two shapes: which devices answer, and what each is.
@@ -218,34 +216,5 @@ async fn change(api: &mut Api, method: &str, target: &str) -> Result<()> {
         tokio::time::sleep(Duration::from_secs(1)).await;
         report = api.get("/hsm/devices").await?;
     }
-    Ok(())
-}
-
-pub(super) async fn rotate_pin(
-    api: &mut Api,
-    old: Option<String>,
-    new: Option<String>,
-    consent: Consent,
-) -> Result<()> {
-    let old = old.map_or_else(|| prompt::hidden("Current PIN: "), |pin| Ok(Zeroizing::new(pin)))?;
-    let new = new.map_or_else(|| prompt::hidden_twice("New PIN"), |pin| Ok(Zeroizing::new(pin)))?;
-    ensure!(old != new, "the new PIN is the old one; choose another");
-    say!("The PIN of {} devices would change.", api.get("/hsm/status").await?["totalDevices"]);
-    if !consent.given("Change it?")? {
-        return Ok(());
-    }
-    let answer = api
-        .call("POST", "/hsm/change-pin", Guard::None, json!({ "old_pin": *old, "new_pin": *new }))
-        .await?;
-    items(&answer["errors"]).iter().for_each(|error| note(&word(error)));
-    if answer["success_count"] != answer["total_count"] {
-        bail!(
-            "only {} of {} devices have the new PIN. {}",
-            answer["success_count"],
-            answer["total_count"],
-            word(&answer["message"])
-        );
-    }
-    say!("{}.", word(&answer["message"]));
     Ok(())
 }

@@ -12,6 +12,7 @@ mod machine;
 mod migrate;
 mod reading;
 mod restore;
+mod rotate_pin;
 mod ui;
 mod writing;
 
@@ -78,7 +79,7 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
             devices::remove(&mut api().await?, &name, lost, consent).await
         }
         Command::RotatePin { old_pin, new_pin, consent } => {
-            devices::rotate_pin(&mut api().await?, old_pin, new_pin, consent).await
+            rotate_pin::run(&mut api().await?, old_pin, new_pin, consent).await
         }
         Command::Machine(command) => machine::run(&globals, command).await,
         Command::Doctor => doctor::run(&globals).await,

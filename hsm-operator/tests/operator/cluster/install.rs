@@ -206,7 +206,11 @@ fn apply_device(site: &Site, name: &str, spec: &Value) -> Result<()> {
 }
 
 fn rotate_pin(site: &Site) -> Result<()> {
+    // As if an earlier change had left this device out.
+    let own_pin = format!("--patch={}", json!({ "stringData": { "pin.a": PIN } }));
+    site.here(&["patch", "secret", "hsm-pin", "--type=merge", &own_pin])?;
     site.plugin(&["rotate-pin", "--yes"], &format!("{PIN}\n{NEW_PIN}\n{NEW_PIN}\n"))?;
+    assert_eq!(site.secret_text("hsm-pin", "pin.a")?, "");
     assert_eq!(site.secret_text("hsm-pin", "pin")?, NEW_PIN);
     site.here(&["delete", "pods", "-l", AGENTS])?;
     site.await_pods(AGENTS, 3)?;

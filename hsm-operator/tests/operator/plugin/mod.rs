@@ -3,6 +3,7 @@
 mod admin;
 mod backups;
 mod legacy;
+mod pins;
 mod values;
 
 use std::{
@@ -13,11 +14,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use hsm_testkit::Dev;
+use hsm_testkit::{Dev, Process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{OPERATOR, scratch};
+use crate::{
+    OPERATOR,
+    programs::{serve, serve_command},
+    scratch,
+};
 
 /// A user's shell, with a home of its own.
 struct Shell {
@@ -38,6 +43,16 @@ impl Shell {
             ("HSM_API_TOKEN", dev.manifest.token.clone()),
         ];
         Ok(Self { home: scratch()?, env })
+    }
+
+    /// Starts another operator for the agents in the manifest, and gives a shell that calls it.
+    fn with_operator(dev: &Dev, directory: &Path, flags: &[&str]) -> Result<(Process, Self)> {
+        let mut command = serve_command(dev, directory);
+        let (operator, _) = serve(command.arg("--no-sync").args(flags), dev, directory)?;
+        let address = command.get_args().skip_while(|word| *word != "--listen").nth(1);
+        let mut shell = Self::new(dev)?;
+        shell.env[0].1 = format!("http://{}", address.context("no address")?.display());
+        Ok((operator, shell))
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
