@@ -19,6 +19,6 @@ pub use hsm_mirror::{
     Advice, Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing, MAX_HISTORY,
     Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
 };
-pub use migration::MigrationPlan;
+pub use migration::{MigrationDevice, MigrationPlan};
 pub use pin::PinPlan;
 pub use store::Store;

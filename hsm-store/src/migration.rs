@@ -1,12 +1,18 @@
 //! Moving secrets from the Go operator's layout into records, one path at a time.
 
-use std::{collections::BTreeSet, time::Duration};
+mod devices;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use hsm_core::{Capacity, Epoch, LegacyObject, Record, SecretPath, Stamp};
 use hsm_legacy::{Outcome, Resolved};
 use hsm_mirror::Request;
 use tokio::time::{Instant, timeout};
 
+pub use self::devices::MigrationDevice;
 use crate::{
     Condition, CopyState, DeviceReport, Edit, Error, Store,
     driver::{CHANGE_DEADLINE, bounded},
@@ -28,6 +34,11 @@ pub struct MigrationPlan {
     pub notes: Vec<(String, String)>,
     /// Why the migration can't run. It changes nothing while there is any such reason.
     pub blockers: Vec<String>,
+    /// The devices that it would use. Only a person can tell whether they are all: what no other
+    /// device holds is left behind with one that is missing.
+    pub devices: Vec<MigrationDevice>,
+    /// Each sign that the Go operator had a device which the migration does not cover.
+    pub warnings: Vec<String>,
 }
 
 impl Store {
@@ -42,8 +53,28 @@ impl Store {
     /// It may be cut short at any point, and every secret stays readable. A secret's older objects
     /// are destroyed only once every device has its record. The Go operator can't read records.
     pub async fn migrate(&self, effort: Duration) -> Result<Option<usize>, Error> {
+        self.advance(effort, None).await
+    }
+
+    /// As [`Store::migrate`], but only if the devices are exactly these: the serial number of each
+    /// by its name, as in the [`MigrationPlan::devices`] that somebody has confirmed.
+    pub async fn migrate_confirmed(
+        &self,
+        effort: Duration,
+        devices: &BTreeMap<String, String>,
+    ) -> Result<Option<usize>, Error> {
+        self.advance(effort, Some(devices)).await
+    }
+
+    async fn advance(
+        &self,
+        effort: Duration,
+        confirmed: Option<&BTreeMap<String, String>>,
+    ) -> Result<Option<usize>, Error> {
         let (_alone, began) = (self.migration.lock().await, Instant::now());
         let (plan, steps) = self.plan_steps().await?;
+        // This comes first: with the last of the older devices gone, all would seem to be done.
+        confirmed.map_or(Ok(()), |confirmed| devices::check_confirmed(&plan.devices, confirmed))?;
         if !plan.needed {
             return Ok(None);
         }
@@ -66,12 +97,25 @@ impl Store {
     async fn plan_steps(&self) -> Result<(MigrationPlan, Vec<Resolved>), Error> {
         let report = self.report().await?;
         let migrating = report.set.as_ref().is_some_and(|set| set.migrating);
+        let mut plan =
+            MigrationPlan { devices: self.migration_devices().await, ..MigrationPlan::default() };
         if !migrating && report.writes != Err(Error::NotMigrated) {
-            return report.reads.map(|()| Default::default());
+            plan.warnings = devices::left_behind(&report);
+            return report.reads.map(|()| (plan, Vec::new()));
         }
         let Survey { mut names, answered, gap } = self.survey(None).await?;
-        let mut plan = MigrationPlan { needed: true, ..MigrationPlan::default() };
+        plan.needed = true;
         plan.blockers.extend(gap.map(|gap| format!("every device is needed, but {gap}")));
+        if plan.blockers.is_empty() {
+            let missing = report.missing.iter();
+            plan.blockers.extend(missing.map(|id| {
+                format!("the migration began with the device {id}, which is gone; bring it back")
+            }));
+        }
+        for (column, &at) in answered.iter().enumerate() {
+            plan.devices[at].secrets = Some(names.iter().filter(|it| it.live_on[column]).count());
+        }
+        plan.warnings = devices::unseen_sources(&plan.devices, &names);
         for Resolved { name, outcome, notes, disposable_on, .. } in &names {
             plan.notes.extend(notes.iter().map(|note| (name.clone(), note.clone())));
             match outcome {

@@ -178,6 +178,11 @@ impl Api {
         })
     }
 
+    /// The operator's namespace, unless it was reached by its URL and the user has named none.
+    pub(crate) fn known_namespace(&self) -> Option<&str> {
+        Some(&*self.namespace).filter(|namespace| *namespace != "-")
+    }
+
     /// The way to the operator, and a token that it accepts now.
     pub(crate) async fn access(&mut self) -> Result<(Target, Zeroizing<String>)> {
         self.get("/auth/whoami").await?;

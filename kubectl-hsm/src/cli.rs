@@ -166,7 +166,12 @@ pub(crate) enum Command {
         consent: Consent,
     },
     /// Move the Go operator's secrets into this product's layout, on the same devices
-    Migrate(Consent),
+    Migrate {
+        #[command(flatten)]
+        expected: ExpectedDevices,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Write every secret to a file in the age format, or look into such a file
     Backup(Backup),
     /// Merge a backup into the store. Of two that differ, the newer wins
@@ -227,6 +232,16 @@ pub(crate) struct Consent {
     /// Only show what would be done
     #[arg(long)]
     pub(crate) dry_run: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ExpectedDevices {
+    /// Stop unless there are exactly this many devices
+    #[arg(long, value_name = "NUMBER")]
+    pub(crate) expect_count: Option<usize>,
+    /// Stop unless the devices are exactly these, joined by commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub(crate) expect_devices: Vec<String>,
 }
 
 #[derive(Subcommand)]

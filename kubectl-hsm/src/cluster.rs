@@ -1,6 +1,6 @@
 //! Finding the operator in the cluster, and getting a token to show it.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::{
@@ -9,10 +9,11 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Config, ResourceExt,
-    api::ListParams,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use crate::cli::Globals;
@@ -24,6 +25,8 @@ const POD_LABELS: &str =
 
 /// The shortest that Kubernetes issues.
 const TOKEN_SECONDS: i64 = 600;
+
+const LIST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What `auth config` has saved.
 #[derive(Default, Deserialize, Serialize)]
@@ -74,6 +77,25 @@ pub(crate) async fn connect(globals: &Globals) -> Result<Client> {
     };
     config.proxy_url.take_if(|_| crate::transport::is_loopback(&config.cluster_url));
     Client::try_from(config).context("the Kubernetes client can't be set up")
+}
+
+pub(crate) fn our_kind(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("hsm.j5t.io", "v1alpha1", kind))
+}
+
+/// The objects of a kind in one namespace, or in all.
+pub(crate) async fn list(
+    client: &Client,
+    kind: ApiResource,
+    namespace: Option<&str>,
+    which: &ListParams,
+) -> Result<Vec<Value>> {
+    let objects = match namespace {
+        Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind),
+        None => Api::all_with(client.clone(), &kind),
+    };
+    let listed = tokio::time::timeout(LIST_PATIENCE, objects.list(which)).await?;
+    Ok(listed.map_err(brief)?.iter().map(|object| json!(object)).collect())
 }
 
 /// The operator's namespace, if the user has said which.

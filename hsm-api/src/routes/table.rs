@@ -137,8 +137,8 @@ pub(super) fn routes() -> Vec<Route> {
             "success_count:integer total_count:integer message:string errors:strings warnings:strings")
             .takes("old_pin:string! new_pin:string!").answers(&[200, 206]),
         route("GET /hsm/migration", Somewhere(Administer), migration::plan, "What a migration from the Go operator would do",
-            "needed:boolean secrets:strings notes:array blockers:strings"),
+            "needed:boolean secrets:strings notes:array blockers:strings devices:array warnings:strings"),
         route("POST /hsm/migration", Somewhere(Administer), migration::advance, "Migrate for a few seconds",
-            "done:boolean remaining:integer"),
+            "done:boolean remaining:integer").takes("devices:map"),
     ]
 }

@@ -83,7 +83,7 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         }
         Command::Machine(command) => machine::run(&globals, command).await,
         Command::Doctor => doctor::run(&globals).await,
-        Command::Migrate(consent) => migrate::run(&globals, consent).await,
+        Command::Migrate { expected, consent } => migrate::run(&globals, &expected, consent).await,
         Command::Backup(args) => backup::run(&globals, args).await,
         Command::Restore(args) => restore::run(&globals, args).await,
 
