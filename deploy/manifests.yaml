@@ -135,6 +135,7 @@ metadata:
 rules:
   - { apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch, create, patch, update, delete] }
   - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [batch], resources: [cronjobs], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [update] }
   - { apiGroups: [""], resources: [configmaps], verbs: [create] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-tpm-makers], verbs: [get] }

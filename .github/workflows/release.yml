@@ -75,6 +75,7 @@ jobs:
           docker run --rm --read-only --cap-drop=ALL "$IMAGE" sh -ec '
             hsm-operator --version
             hsm-agent --version
+            kubectl-hsm version
             pkcs11-tool --module /usr/lib/pkcs11/libsofthsm2.so --show-info'
       - name: Push it
         env:

@@ -54,6 +54,29 @@ rbac:
   # Restarting on change needs the right to patch workloads in every namespace.
   restarts: true
 
+# Backups on a schedule. See docs/scheduled-backups.md.
+backup:
+  # Public keys of age, of SSH or of an age plugin. With none, no backup is made.
+  recipients: []
+  schedule: "17 3 * * *"
+  # How many whole backups stay.
+  keep: 30
+  # When a backup is overdue. Empty: two hours after a day, a week or a month, by the schedule.
+  maxAgeHours: null
+  # The claim that is made for the files. An uninstall leaves it.
+  claim: { size: 1Gi, storageClassName: "" }
+  # In place of that claim, a volume as in a pod's spec: {nfs: {server: nas, path: /hsm}}.
+  volume: {}
+  # A volume with the programs of plugins, such as age-plugin-yubikey, at its top.
+  pluginVolume: {}
+  # Left empty, these two are the operator's.
+  nodeSelector: {}
+  tolerations: []
+  # Empty: 10m and 64Mi, up to 500m and 512Mi.
+  resources: {}
+  # Laid over: not root, the runtime's seccomp profile, the group 65532 for the volume.
+  podSecurityContext: {}
+
 # Machines prove what they are before they join, or get a secret. See docs/enrolment.md.
 enrolment:
   enabled: false

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod admission;
+mod backups;
 mod cache;
 mod crds;
 #[cfg(feature = "enrolment")]
@@ -29,6 +30,7 @@ mod status;
 mod sync;
 
 pub use admission::{ADMISSION_PATH, review_admission};
+pub use backups::{BackupSchedule, BackupSchedules};
 pub use crds::{crds, install_crds};
 #[cfg(feature = "enrolment")]
 pub use enrolment::{Machines, NodeApprover};

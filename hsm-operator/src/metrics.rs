@@ -1,5 +1,7 @@
 //! Prometheus metrics. Requests are counted as they come; the rest is looked up at each scrape.
 
+mod backups;
+
 use std::{
     sync::Arc,
     time::{Instant, UNIX_EPOCH},
@@ -16,7 +18,7 @@ use axum::{
     routing::get,
 };
 use hsm_core::DeviceError;
-use hsm_k8s::{ClusterGate, Holder, SyncCounts};
+use hsm_k8s::{BackupSchedules, ClusterGate, Holder, SyncCounts};
 use hsm_store::{DeviceReport, Store};
 use hsm_trust::LiveIdentity;
 use prometheus_client::{
@@ -48,6 +50,7 @@ struct Sources {
     certificates: Vec<(&'static str, LiveIdentity)>,
     /// `None` for an operator with no replicas.
     holder: Option<watch::Receiver<Holder>>,
+    backups: BackupSchedules,
     sync: SyncCounts,
     requests: Family<(Label, Code), Counter>,
     durations: Seconds,
@@ -61,11 +64,13 @@ impl Metrics {
         store: &Store,
         certificates: &[(&'static str, &LiveIdentity)],
         holder: Option<watch::Receiver<Holder>>,
+        backups: BackupSchedules,
     ) -> Self {
         Self(Arc::new(Sources {
             store: store.clone(),
             certificates: certificates.iter().map(|(name, it)| (*name, (*it).clone())).collect(),
             holder,
+            backups,
             sync: SyncCounts::default(),
             requests: Family::default(),
             durations: seconds(),
@@ -181,6 +186,7 @@ impl Sources {
         gauge(registry, "owner", "Whether this replica changes the devices", is_owner);
         self.describe_devices(registry).await?;
         self.describe_certificates(registry);
+        backups::describe(registry, &self.backups.list(), &self.store).await;
         gauges(registry, "sync_resources", "HSMSecrets by their status", "status", self.sync.get());
         if let Some(since) =
             self.sync.last_check().and_then(|it| it.duration_since(UNIX_EPOCH).ok())

@@ -43,7 +43,8 @@ pub(crate) async fn run(args: Serve, stop: Stop) -> Result<()> {
             operator::open_store(&args.agents, identity.client_config(), Some(&set_file)).await?;
         let mut certificates = vec![("client", &identity)];
         certificates.extend(server.as_ref().map(|it| ("server", it)));
-        let (metrics, mut others) = (Metrics::new(&store, &certificates, None), Vec::new());
+        let (metrics, mut others) =
+            (Metrics::new(&store, &certificates, None, Default::default()), Vec::new());
         let tls = server.as_ref().map(LiveIdentity::open_server_config);
         if let Some(address) = args.metrics_listen {
             others.push((listen(address, "--metrics-listen").await?, metrics.routes(None), None));

@@ -36,6 +36,11 @@ pub(crate) struct Login {
     pub(crate) namespace: Option<String>,
 }
 
+/// The cluster has answered, with an error.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Refused(String);
+
 pub(crate) fn kube_file(name: &str) -> Result<PathBuf> {
     Ok(env::home_dir().context("there is no home directory; set HOME")?.join(".kube").join(name))
 }
@@ -46,7 +51,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 pub(crate) fn brief(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => anyhow!(status.message),
+        kube::Error::Api(status) => Refused(status.message).into(),
         other => {
             let causes =
                 std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
@@ -165,6 +170,12 @@ impl Login {
 
 /// A short token of a service account. An admin who has only a client certificate can get one too.
 pub(crate) async fn request_token(client: &Client) -> Result<Zeroizing<String>> {
+    // A pod has a token already, and so needs no right to request one.
+    if let Some(file) = variable("HSM_KUBERNETES_TOKEN_FILE") {
+        let token = fs::read_to_string(&file).map(Zeroizing::new);
+        let token = token.context("the file that HSM_KUBERNETES_TOKEN_FILE names can't be read")?;
+        return Ok(token.trim().to_owned().into());
+    }
     let login = Login::load()?;
     let namespace = login.namespace.as_deref().unwrap_or(client.default_namespace());
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);

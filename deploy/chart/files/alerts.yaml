@@ -63,6 +63,24 @@ groups:
           summary: HSMSecrets fail to sync
           description: The status of {{ $value }} is Error. `kubectl get hsmsecrets -A` shows which.
 
+      - alert: HSMBackupOverdue
+        # Before the first backup, the age counts from when it was scheduled. The first secrets
+        # get a day, as no backup could be made while there were none.
+        expr: |
+          (
+            time() - (
+              max by (namespace, cronjob) (hsm_backup_last_success_timestamp_seconds)
+              or max by (namespace, cronjob) (hsm_backup_created_timestamp_seconds)
+            )
+            > max by (namespace, cronjob) (hsm_backup_max_age_seconds)
+          )
+          unless on (namespace) max_over_time(hsm_set_empty[26h]) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The HSMs' secrets have no recent backup
+          description: The CronJob {{ $labels.cronjob }} has made no whole backup for {{ $value | humanizeDuration }}. Run `kubectl hsm doctor`.
+
       - alert: HSMNoOwner
         expr: |
           max by (namespace) (hsm_owner) == 0 or absent(hsm_owner)

@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use hsm_api::{Api, Owner, PlainHttp, Replicas, serve_mixed};
 use hsm_daemon::{Stop, listen, probe_routes, serve_probes};
 use hsm_k8s::{
-    ClusterGate, ClusterOverview, ClusterState, Election, InstallOptions, Installer, SERVER_NAME,
-    SyncOptions,
+    BackupSchedules, ClusterGate, ClusterOverview, ClusterState, Election, InstallOptions,
+    Installer, SERVER_NAME, SyncOptions,
 };
 use hsm_store::Store;
 use tokio::{net::TcpListener, sync::watch, time::sleep};
@@ -116,7 +116,8 @@ async fn serve(
         ("node", &identities.node),
         ("server", &identities.server),
     ];
-    let metrics = Metrics::new(&store, &certificates, Some(election.holder()));
+    let (backups, follow_backups) = BackupSchedules::watch(client.clone(), namespace).await?;
+    let metrics = Metrics::new(&store, &certificates, Some(election.holder()), backups);
     let open = async |listener: Option<TcpListener>, routes, plain| {
         if let Some(listener) = listener {
             serve_mixed(
@@ -184,6 +185,7 @@ async fn serve(
         _ = futures::future::join(servers, close) => Ok(()),
         failed = ownership.run(election, stop, &handed_over) => failed,
         failed = fleet.follow() => failed,
+        never = follow_backups => match never {},
         failed = state.follow_binding(&store) => Ok(failed?),
     }
 }

@@ -1,5 +1,6 @@
 //! The Helm chart, and the plain manifests that are rendered from it.
 
+mod backup;
 mod monitoring;
 mod upgrade;
 mod values;

@@ -39,6 +39,7 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
         ),
         Err(error) => say!("skipped  HSMSecrets: {error}"),
     }
+    problems.extend(super::doctor_backups::examine(globals, api).await?);
     for problem in &problems {
         say!("problem  {problem}");
     }

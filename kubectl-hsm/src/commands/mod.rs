@@ -5,6 +5,7 @@ mod backup;
 mod complete;
 mod devices;
 mod doctor;
+mod doctor_backups;
 mod edit;
 mod exec;
 mod import;

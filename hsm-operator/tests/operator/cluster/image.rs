@@ -18,7 +18,7 @@ pub(super) fn program(name: &str) -> PathBuf {
 /// It lacks what only hardware needs: OpenSC, libccid and the TPM's module.
 pub(super) fn assemble() -> Result<Image> {
     let image = Image::busybox(65532)?;
-    for name in ["hsm-operator", "hsm-agent"] {
+    for name in ["hsm-operator", "hsm-agent", "kubectl-hsm"] {
         image.add_program(&program(name), &format!("/usr/local/bin/{name}"))?;
     }
     image.add_program(&tools::SOFTHSM.locate()?, SOFTHSM)?;

@@ -7,7 +7,7 @@ use hsm_testkit::{Http, Node, eventually};
 use serde_json::{Value, json};
 
 use super::{
-    AGENTS, DEPLOY, NAMESPACE, OPERATORS, PIN, RELEASE,
+    AGENTS, DEPLOY, NAMESPACE, OPERATORS, PIN, RELEASE, backup,
     client::sample,
     condition, image, name,
     site::{APPS, Site, on_site},
@@ -16,7 +16,7 @@ use super::{
 use crate::{relay::Relay, scratch};
 
 const NEW_PIN: &str = "915730";
-const PASSWORD: &str = "correct horse";
+pub(super) const PASSWORD: &str = "correct horse";
 
 #[test]
 fn the_chart_installs_runs_and_uninstalls_and_the_tokens_outlive_the_cluster() -> Result<()> {
@@ -43,9 +43,13 @@ fn the_chart_installs_runs_and_uninstalls_and_the_tokens_outlive_the_cluster() -
             upkeep::changed_image(site, &mut values)
         })?;
         step("the console follows the operator to its new pod", || console(&browser))?;
+        site.node_step("one value schedules backups, which age opens", |node| {
+            backup::schedule(site, node, &mut values)
+        })?;
         step("an uninstall leaves only tokens and Secrets", || {
             upkeep::uninstall(site, &values, state)
         })?;
+        site.node_step("the backups are still there", |_| backup::outlives_the_release(site))?;
         if !own_node {
             print!("\n  LEFT OUT, as it needs a node of its own: a new cluster on the same tokens");
         }

@@ -3,6 +3,7 @@
 //! A cluster takes a while to start, so each test has several steps.
 #![cfg(target_os = "linux")]
 
+mod backup;
 mod certificates;
 mod client;
 mod csi;

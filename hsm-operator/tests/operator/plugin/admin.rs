@@ -20,7 +20,9 @@ fn the_devices_are_shown_as_they_are_and_the_doctor_names_the_cure() -> Result<(
         .refuses("hsm doctor", "problems found: 1")
         .map(|said| assert!(said.contains("`kubectl hsm device add device-4`")))?;
     shell.refuses("hsm device add device-4", "--yes")?;
-    shell.ok("hsm device add device-4 --yes && hsm doctor && hsm mirror sync -o table")?;
+    let said =
+        shell.ok("hsm device add device-4 --yes && hsm doctor && hsm mirror sync -o table")?;
+    assert!(!said.contains("backup"), "with no cluster: {said}");
     let info = &shell.json("hsm devices")?["deviceInfos"]["device-1"];
     assert!(
         info["model"] == "SoftHSM v2" && info["tokenPresent"] == true && info["slotId"] != 0,
@@ -99,6 +101,12 @@ fn it_logs_in_by_the_kubeconfig() -> Result<()> {
     cluster.kubectl_with_input(&["apply", "-f", "-"], &policies)?;
     assert_eq!(cluster.get("hsmaccesspolicy", "sync-default")?["spec"]["paths"], json!(["bytes"]));
 
+    let own_token = "HSM_KUBERNETES_TOKEN_FILE=token hsm auth status";
+    shell.refuses(own_token, "HSM_KUBERNETES_TOKEN_FILE")?;
+    shell.write("token", cluster.kubectl(&["create", "token", "default"])? + "\n")?;
+    assert!(shell.ok(own_token)?.contains("system:serviceaccount:default:default"));
+    doctor_judges_the_backups(&shell, &cluster)?;
+
     // With no kubelet here, finding the operator can be followed only up to the port-forward.
     shell.env.remove(0);
     shell.refuses("hsm list", "no operator runs in the namespace hsm-secrets-operator-system")?;
@@ -119,6 +127,38 @@ fn it_logs_in_by_the_kubeconfig() -> Result<()> {
         )?;
     }
     shell.refuses("HSM_OPERATOR_NAMESPACE=two hsm list", "in the namespace two").map(drop)
+}
+
+/// No controller runs here, so the CronJob's status is the test's own.
+fn doctor_judges_the_backups(shell: &Shell, cluster: &ControlPlane) -> Result<()> {
+    let said = eventually("nothing is wrong", || shell.ok("hsm doctor"))?;
+    assert!(said.contains("note     no backup is scheduled") && said.contains("backup.recipients"));
+    cluster.kubectl(&["create", "cronjob", "nightly", "--image=none", "--schedule=@daily"])?;
+    cluster.kubectl(&["label", "cronjob", "nightly", "hsm.j5t.io/backup=true"])?;
+    assert!(shell.ok("hsm doctor")?.contains("nightly has made no whole backup yet"));
+
+    let set_hours_ago = |started, succeeded| {
+        let [started, succeeded] = [started, succeeded]
+            .map(|hours| jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours));
+        let status = json!({ "lastScheduleTime": started.to_string(), "lastSuccessfulTime": succeeded.to_string() });
+        let patch = format!("--patch={}", json!({ "status": status }));
+        cluster.kubectl(&[
+            "patch",
+            "cronjob/nightly",
+            "--subresource=status",
+            "--type=merge",
+            &patch,
+        ])
+    };
+    for (started, succeeded, problem) in [(1, 25, "failed in its last run"), (28, 27, "is overdue")]
+    {
+        set_hours_ago(started, succeeded)?;
+        let said = shell.refuses("hsm doctor", "problems found: 1")?;
+        assert!(said.contains(&format!("problem  the CronJob nightly {problem}")), "{said}");
+    }
+    cluster.kubectl(&["delete", "hsmsecret", "bytes"])?;
+    assert!(shell.ok("hsm delete bytes --yes && hsm doctor")?.contains("no secret to back up"));
+    Ok(())
 }
 
 #[test]
