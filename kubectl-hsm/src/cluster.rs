@@ -1,6 +1,6 @@
 //! Finding the operator in the cluster, and getting a token to show it.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::{
@@ -9,10 +9,11 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Config, ResourceExt,
-    api::ListParams,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use crate::cli::Globals;
@@ -25,6 +26,8 @@ const POD_LABELS: &str =
 /// The shortest that Kubernetes issues.
 const TOKEN_SECONDS: i64 = 600;
 
+const LIST_PATIENCE: Duration = Duration::from_secs(10);
+
 /// What `auth config` has saved.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +35,11 @@ pub(crate) struct Login {
     pub(crate) service_account: Option<String>,
     pub(crate) namespace: Option<String>,
 }
+
+/// The cluster has answered, with an error.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Refused(String);
 
 pub(crate) fn kube_file(name: &str) -> Result<PathBuf> {
     Ok(env::home_dir().context("there is no home directory; set HOME")?.join(".kube").join(name))
@@ -43,7 +51,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 pub(crate) fn brief(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => anyhow!(status.message),
+        kube::Error::Api(status) => Refused(status.message).into(),
         other => {
             let causes =
                 std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
@@ -74,6 +82,25 @@ pub(crate) async fn connect(globals: &Globals) -> Result<Client> {
     };
     config.proxy_url.take_if(|_| crate::transport::is_loopback(&config.cluster_url));
     Client::try_from(config).context("the Kubernetes client can't be set up")
+}
+
+pub(crate) fn our_kind(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("hsm.j5t.io", "v1alpha1", kind))
+}
+
+/// The objects of a kind in one namespace, or in all.
+pub(crate) async fn list(
+    client: &Client,
+    kind: ApiResource,
+    namespace: Option<&str>,
+    which: &ListParams,
+) -> Result<Vec<Value>> {
+    let objects = match namespace {
+        Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind),
+        None => Api::all_with(client.clone(), &kind),
+    };
+    let listed = tokio::time::timeout(LIST_PATIENCE, objects.list(which)).await?;
+    Ok(listed.map_err(brief)?.iter().map(|object| json!(object)).collect())
 }
 
 /// The operator's namespace, if the user has said which.
@@ -143,6 +170,12 @@ impl Login {
 
 /// A short token of a service account. An admin who has only a client certificate can get one too.
 pub(crate) async fn request_token(client: &Client) -> Result<Zeroizing<String>> {
+    // A pod has a token already, and so needs no right to request one.
+    if let Some(file) = variable("HSM_KUBERNETES_TOKEN_FILE") {
+        let token = fs::read_to_string(&file).map(Zeroizing::new);
+        let token = token.context("the file that HSM_KUBERNETES_TOKEN_FILE names can't be read")?;
+        return Ok(token.trim().to_owned().into());
+    }
     let login = Login::load()?;
     let namespace = login.namespace.as_deref().unwrap_or(client.default_namespace());
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);

@@ -5,6 +5,7 @@ mod backup;
 mod complete;
 mod devices;
 mod doctor;
+mod doctor_backups;
 mod edit;
 mod exec;
 mod import;
@@ -12,6 +13,7 @@ mod machine;
 mod migrate;
 mod reading;
 mod restore;
+mod rotate_pin;
 mod ui;
 mod writing;
 
@@ -78,11 +80,11 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
             devices::remove(&mut api().await?, &name, lost, consent).await
         }
         Command::RotatePin { old_pin, new_pin, consent } => {
-            devices::rotate_pin(&mut api().await?, old_pin, new_pin, consent).await
+            rotate_pin::run(&mut api().await?, old_pin, new_pin, consent).await
         }
         Command::Machine(command) => machine::run(&globals, command).await,
         Command::Doctor => doctor::run(&globals).await,
-        Command::Migrate(consent) => migrate::run(&globals, consent).await,
+        Command::Migrate { expected, consent } => migrate::run(&globals, &expected, consent).await,
         Command::Backup(args) => backup::run(&globals, args).await,
         Command::Restore(args) => restore::run(&globals, args).await,
 
