@@ -5,15 +5,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use axum::Router;
 use hsm_registry::{SIGNER_PATH, Signer, SignerSource, token_service};
-use hsm_store::Store;
+use hsm_store::{Staleness, Store};
 
 struct OnDevices(Store);
 
 #[async_trait]
 impl SignerSource for OnDevices {
     async fn signer(&self) -> Option<Signer> {
-        let stored = self.0.get(&SIGNER_PATH.parse().ok()?).await.ok()?.secret?;
-        Signer::from_secret(&stored.secret).ok()
+        // A stale signer could be one that was deleted to end its passwords.
+        let found = self.0.get_with(&SIGNER_PATH.parse().ok()?, Staleness::Refuse).await;
+        let found =
+            found.inspect_err(|error| tracing::warn!(%error, "no registry token is issued"));
+        Signer::from_secret(&found.ok()?.secret?.secret).ok()
     }
 }
 

@@ -58,7 +58,8 @@ async fn read(State(api): State<Shared>, Named(path, _): Named) -> Answer {
         stale: bool,
         ticket: String,
     }
-    let found = api.store.get(&path).await?;
+    // A file has no place for the mark of a stale read.
+    let found = api.store.get_with(&path, Staleness::Refuse).await?;
     let revision = revision(&found).map(|it| it.to_string());
     let current = found.secret.ok_or_else(|| reads::not_found("secret_not_found", &path))?;
     let expires = Timestamp::now().checked_add(TICKET_LIFE).unwrap_or(Timestamp::MAX);

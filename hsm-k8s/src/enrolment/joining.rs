@@ -6,6 +6,7 @@ use hsm_enrol::{
     Admission, Grants, Refusal,
     wire::{Blob, Bootstrap, Values},
 };
+use hsm_store::Staleness;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
@@ -61,8 +62,9 @@ impl Grants for Machines {
     }
 
     async fn secret(&self, _: &Admission, path: &SecretPath) -> Result<Values, Refusal> {
-        let found =
-            self.store.get(path).await.map_err(|error| Refusal::Unavailable(error.to_string()))?;
+        // The machine could not tell a stale value, which may have been replaced or deleted.
+        let found = self.store.get_with(path, Staleness::Refuse).await;
+        let found = found.map_err(|error| Refusal::Unavailable(error.to_string()))?;
         let stored = found
             .secret
             .ok_or_else(|| Refusal::Denied(format!("no secret is stored at {path}")))?;

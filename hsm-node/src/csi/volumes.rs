@@ -70,6 +70,9 @@ impl Volume {
     }
 
     fn take(&mut self, target: &Path, readings: Vec<Reading>) -> Result<(), Setback> {
+        if !self.is_advanced_by(&readings) {
+            return Err(Setback::Outage("the devices in reach may be behind".into()));
+        }
         self.revisions = readings.iter().map(|it| it.revision).collect();
         // The tickets are kept even if a key is missing: only another change can help.
         let secrets: Vec<_>;
@@ -201,10 +204,7 @@ impl Volumes {
             known.remove(&target);
         }
         let Some(volume) = known.get_mut(&target) else { return };
-        let taken = readings.and_then(|readings| match volume.is_advanced_by(&readings) {
-            true => volume.take(&target, readings),
-            false => Err(Setback::Outage("the devices in reach may be behind".into())),
-        });
+        let taken = readings.and_then(|readings| volume.take(&target, readings));
         volume.pause = match &taken {
             Err(Setback::Refused(_)) if volume.tickets.is_empty() => LONGEST_PAUSE,
             Err(Setback::Outage(_)) => (volume.pause * 2).min(LONGEST_PAUSE),
@@ -240,5 +240,18 @@ mod tests {
             let reading = Reading { values, revision: revision.parse().ok(), stale, ticket };
             assert_eq!(volume.is_advanced_by(&[reading]), taken, "{revision}");
         }
+    }
+
+    #[test]
+    fn a_first_mount_refuses_a_stale_reading() {
+        // The key is missing too, so that nothing is mounted even if the reading is taken.
+        let attributes = [("paths".into(), "a".into()), ("keys".into(), "k".into())];
+        let layout = Layout::parse(&attributes.into()).unwrap();
+        let mut volume =
+            Volume::new(Order { layout, group: None, token: Zeroizing::default() }.into());
+        let (values, ticket) = Default::default();
+        let reading = Reading { values, revision: "5-0-1".parse().ok(), stale: true, ticket };
+        let refusal = volume.take(Path::new("unused"), vec![reading]).unwrap_err();
+        assert!(refusal.to_string().contains("may be behind"), "{refusal}");
     }
 }

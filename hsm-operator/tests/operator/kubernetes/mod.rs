@@ -2,5 +2,6 @@
 
 mod delivery;
 mod ownership;
+mod stale;
 
 use crate::scene::Scene;
