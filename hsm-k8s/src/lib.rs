@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod admission;
+mod agreement;
 mod cache;
 mod crds;
 #[cfg(feature = "enrolment")]

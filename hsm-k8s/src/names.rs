@@ -13,6 +13,9 @@ pub(crate) const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
 /// On the Secret: the names of the resources that may write into it, with commas.
 pub(crate) const CONSENT: &str = "hsm.j5t.io/accept-from";
 
+/// On a Secret: the id of the set that it was last written from.
+pub(crate) const SET: &str = "hsm.j5t.io/set";
+
 /// On each Secret that we deliver.
 pub(crate) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
 

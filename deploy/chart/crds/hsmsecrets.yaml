@@ -307,6 +307,16 @@ spec:
                   type: string
                 nullable: true
                 type: array
+              deliveredSet:
+                description: The id of the set that the Secret was last made from.
+                nullable: true
+                type: string
+              earlierChecksum:
+                description: >-
+                  The secretChecksum that the same data had in an earlier set, so that nothing
+                  restarts for it.
+                nullable: true
+                type: string
               hsmChecksum:
                 description: A keyed checksum of the stored keys and values. It allows no guessing.
                 nullable: true
@@ -361,6 +371,10 @@ spec:
                 type: string
               syncedFor:
                 description: "With autoSync off: a hash of the generation and the annotations that were last synced for."
+                nullable: true
+                type: string
+              templateSalt:
+                description: "With htpasswd: what its salts are derived from, so that another set gives the same lines."
                 nullable: true
                 type: string
             type: object

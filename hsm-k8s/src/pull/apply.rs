@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hsm_core::random_bytes;
-use hsm_registry::Error;
+use hsm_core::{SetId, random_bytes};
+use hsm_registry::{Error, SIGNER_PATH};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{LocalObjectReference, Secret, ServiceAccount};
 use kube::{
@@ -22,8 +22,10 @@ use super::{
 };
 use crate::{
     FIELD_MANAGER, HSMPullBinding, RegistryGrant,
+    agreement::{accepts, how_to_accept},
     events::Notice,
     known::Key,
+    names::SET,
     policies::Right,
     refusal::Refusal,
     status::{is_overtaken, merging, unless_overtaken, write_status},
@@ -62,6 +64,24 @@ impl Context {
         self.accounts
             .get(&ObjectRef::new(name).within(&key.namespace))
             .ok_or_else(|| format!("the ServiceAccount {name} does not exist"))
+    }
+
+    /// Registries go on trusting the signer of an earlier set, and would refuse a new one's tokens.
+    fn check_new_signer(&self, set: SetId) -> Result<(), String> {
+        let id = set.to_string();
+        let bindings = self.bindings.cache.state_filter(|it| it.spec.self_hosted.is_some());
+        let mut secrets = bindings.iter().filter_map(|it| self.secret_of(&Key::of(&**it)));
+        let registries = self.registries.state_filter(|it| it.spec.self_hosted.is_some());
+        if secrets.all(|it| it.annotations().get(SET) == Some(&id))
+            || registries.iter().any(|it| accepts(&**it, set))
+        {
+            return Ok(());
+        }
+        let registry = registries.iter().map(|it| it.name_any()).min().unwrap_or_default();
+        Err(format!(
+            "there are pull secrets that are not known to come from this set, so no new signing key is made; restore {SIGNER_PATH}, or give it up with {}",
+            how_to_accept(&format!("hsmregistry {registry}"), set)
+        ))
     }
 
     /// The list is replaced whole, so the write names the version that was read. Others' order stays.
@@ -196,7 +216,7 @@ async fn place_order<'a>(
     let registry =
         order::registry(context.registries.state(), spec, (&wish, &identity), is_granted)?;
     let stored = if spec.self_hosted.is_some() {
-        Some(sources::signer(&context.store).await?)
+        Some(sources::signer(&context.store, |set| context.check_new_signer(set)).await?)
     } else {
         None
     };
@@ -249,6 +269,9 @@ async fn renew(
         &inputs,
         now,
     );
+    let set =
+        order.stored.as_ref().and_then(|it| it.set).filter(|_| order.spec.self_hosted.is_some());
+    wanted.annotations_mut().extend(set.map(|id| (SET.into(), id.to_string())));
     if credential.expires.is_none()
         && current.is_some_and(|it| secret::holds_the_same(&it, &wanted))
     {

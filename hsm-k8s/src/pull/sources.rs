@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hsm_core::{SecretPath, SecretValue, Versioned};
+use hsm_core::{SecretPath, SecretValue, SetId, Versioned};
 use hsm_registry::{
     Acr, ArtifactRegistry, AzureLogin, Ecr, Error, Http, SIGNER_PATH, SelfHosted, Signer, Source,
     Workload,
@@ -64,14 +64,25 @@ pub(super) struct Order<'a> {
     pub(super) identity: Identity,
     pub(super) registry: HSMRegistrySpec,
     /// The stored credential, or the signer.
-    pub(super) stored: Option<Arc<Versioned>>,
+    pub(super) stored: Option<Stored>,
+}
+
+/// A secret, and the set that holds it.
+pub(super) struct Stored {
+    content: Arc<Versioned>,
+    pub(super) set: Option<SetId>,
 }
 
 impl Order<'_> {
     /// JSON, so that no two differ only in where one field ends.
     pub(super) fn inputs(&self) -> String {
         let settings = HSMRegistrySpec { renew_at_percent: None, ..self.registry.clone() };
-        let revision = self.stored.as_ref().map(|it| it.revision.to_string());
+        // A restore keeps the signer's version and second, and is no reason for new passwords.
+        let revision =
+            self.stored.as_ref().map(|Stored { content, .. }| match self.spec.self_hosted {
+                Some(_) => format!("{} {}", content.version, content.written_at_ms / 1000),
+                None => content.revision.to_string(),
+            });
         crate::names::short_hash(
             &serde_json::json!([self.spec, self.identity, settings, revision]).to_string(),
         )
@@ -80,7 +91,7 @@ impl Order<'_> {
     pub(super) fn source(&self, accounts: Api<ServiceAccount>) -> Result<Box<dyn Source>, Error> {
         let Self { spec, registry, .. } = self;
         let asker = format!("{}.{}", self.binding.namespace, self.binding.name);
-        let stored = self.stored.as_ref().map(|it| &it.secret);
+        let stored = self.stored.as_ref().map(|it| &it.content.secret);
         if let Some((keys, secret)) = spec.stored.as_ref().zip(stored) {
             let (user, password) = (keys.username_key.as_deref(), keys.password_key.as_deref());
             return Ok(Box::new(hsm_registry::Stored::new(
@@ -222,21 +233,26 @@ impl Order<'_> {
 }
 
 /// A stale read is no ground for a credential: it could bring an old one back.
-pub(super) async fn read(store: &Store, path: &SecretPath) -> Result<Arc<Versioned>, String> {
+pub(super) async fn read(store: &Store, path: &SecretPath) -> Result<Stored, String> {
     let unproven = |error| format!("the devices can't tell what {path} holds: {error}");
     let found = store.get_with(path, Staleness::Refuse).await.map_err(unproven)?;
-    found.secret.ok_or_else(|| format!("no secret is stored at {path}"))
+    let content = found.secret.ok_or_else(|| format!("no secret is stored at {path}"))?;
+    Ok(Stored { content, set: found.set.map(|it| it.id) })
 }
 
-/// Makes it if its absence is proven, once even among rivals.
-pub(super) async fn signer(store: &Store) -> Result<Arc<Versioned>, String> {
+/// Makes it if its absence is proven and `may_make` agrees, once even among rivals.
+pub(super) async fn signer(
+    store: &Store,
+    may_make: impl FnOnce(SetId) -> Result<(), String>,
+) -> Result<Stored, String> {
     let path: SecretPath = SIGNER_PATH.parse().map_err(|invalid| format!("{invalid}"))?;
     if let Ok(found) = store.get_with(&path, Staleness::Refuse).await
         && found.secret.is_none()
     {
-        found.set.ok_or(
-            "no signing key is made on devices that hold no set yet; write any secret first",
+        let set = found.set.ok_or(
+            "no signing key is made on devices that hold no set yet; restore a backup, or write any secret first",
         )?;
+        may_make(set.id)?;
         let signer = Signer::generate().map_err(|error| error.to_string())?;
         match store.write(&path, Edit::Put(signer), Condition::Absent).await {
             Ok(_) | Err(hsm_store::Error::ConditionFailed { .. }) => {}

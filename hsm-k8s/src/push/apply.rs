@@ -109,6 +109,11 @@ async fn push(context: &Context, resource: &HSMPushSecret, namespace: &str) -> R
     Err(Verdict::no("StoreFailed", format!("others keep writing {path}; it is tried again")))
 }
 
+fn restoring() -> Verdict {
+    let cause = "a restore has begun and not ended, so nothing is pushed; if it was cut short, run `kubectl hsm restore` again";
+    Verdict::no("Restoring", cause)
+}
+
 /// False if the path has changed since it was read, or may have.
 async fn store(
     context: &Context,
@@ -116,14 +121,18 @@ async fn store(
     path: &SecretPath,
     content: hsm_core::Secret,
 ) -> Result<bool, Verdict> {
-    let found = context.store.get_with(path, Staleness::Refuse).await.map_err(|error| {
-        Verdict::no(
-            UNPROVEN,
-            format!("nothing is pushed while the devices can't prove what {path} holds: {error}"),
-        )
-    })?;
+    let found =
+        context.store.get_with(path, Staleness::Refuse).await.map_err(|error| match error {
+            Error::Restoring => restoring(),
+            _ => Verdict::no(
+                UNPROVEN,
+                format!(
+                    "nothing is pushed while the devices can't prove what {path} holds: {error}"
+                ),
+            ),
+        })?;
     if found.set.is_none() {
-        let cause = "nothing is pushed to devices that hold no set yet, as they may be the wrong ones; write or migrate any secret first";
+        let cause = "nothing is pushed to devices that hold no set yet, as they may be the wrong ones; restore a backup, or write or migrate any secret first";
         return Err(Verdict::no("NoSet", cause));
     }
     let (stored, claimants) = (
@@ -142,6 +151,7 @@ async fn store(
             Ok(true)
         }
         Err(Error::ConditionFailed { .. } | Error::OutcomeUnknown | Error::Fenced) => Ok(false),
+        Err(Error::Restoring) => Err(restoring()),
         Err(error) => {
             Err(Verdict::no("StoreFailed", format!("the Secret can't be stored: {error}")))
         }

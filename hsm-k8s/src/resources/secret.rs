@@ -168,6 +168,12 @@ pub struct HSMSecretStatus {
     pub synced_for: Option<String>,
     /// With deleteWithSource: the paths that the Secret was last made from.
     pub delivered_paths: Option<Vec<String>>,
+    /// The id of the set that the Secret was last made from.
+    pub delivered_set: Option<String>,
+    /// The secretChecksum that the same data had in an earlier set, so that nothing restarts for it.
+    pub earlier_checksum: Option<String>,
+    /// With htpasswd: what its salts are derived from, so that another set gives the same lines.
+    pub template_salt: Option<String>,
     /// With rotateEvery: when the generated keys are next made anew.
     pub next_rotation_time: Option<Time>,
     /// Ready, and any that others add.

@@ -28,8 +28,15 @@ pub(super) fn trim(source: &mut HSMSecret) {
     let status = source.status.take().map(|mut whole| {
         whole.conditions.retain(|it| it.observed_generation.is_some());
         whole.conditions.shrink_to_fit();
-        let HSMSecretStatus { secret_ref, secret_checksum, conditions, .. } = whole;
-        HSMSecretStatus { secret_ref, secret_checksum, conditions, ..Default::default() }
+        let HSMSecretStatus { secret_ref, secret_checksum, earlier_checksum, conditions, .. } =
+            whole;
+        HSMSecretStatus {
+            secret_ref,
+            secret_checksum,
+            earlier_checksum,
+            conditions,
+            ..Default::default()
+        }
     });
     let metadata = identity_only(std::mem::take(&mut source.metadata));
     *source = HSMSecret { metadata, spec: Default::default(), status };
@@ -45,7 +52,7 @@ fn version(source: &HSMSecret) -> Option<String> {
         .status
         .as_ref()
         .filter(|it| it.conditions.iter().any(|it| it.observed_generation.is_some()))?;
-    status.secret_checksum.as_deref().map(short_hash)
+    status.earlier_checksum.as_deref().or(status.secret_checksum.as_deref()).map(short_hash)
 }
 
 /// `sources` are those of its namespace. `None` if there is nothing to write.

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Resource, ResourceExt};
 
 use crate::{
-    HSMSecret, HSMSharedSecret, HSMSharedSecretStatus, NamespaceFailure, cache::identity_only,
-    status::Verdict,
+    HSMSecret, HSMSharedSecret, HSMSharedSecretStatus, NamespaceFailure, agreement::ACCEPT_SET,
+    cache::identity_only, status::Verdict,
 };
 
 const NAMED_FAILURES: usize = 10;
@@ -81,11 +81,18 @@ fn keep(
     copy: Option<&HSMSecret>,
 ) -> (Option<Write>, Standing) {
     let template = &resource.spec.template;
+    let agreement = resource.annotations().get(ACCEPT_SET);
+    let agree = |mut copy: HSMSecret| {
+        if let Some(set) = agreement {
+            copy.annotations_mut().insert(ACCEPT_SET.into(), set.clone());
+        }
+        copy
+    };
     let Some(copy) = copy else {
         let mut copy = HSMSecret::new(&resource.copy_name(), template.clone());
         copy.metadata.namespace = namespace.metadata.name.clone();
         copy.owner_references_mut().extend(resource.controller_owner_ref(&()));
-        return (Some(Write::Create(copy)), Standing::Waiting);
+        return (Some(Write::Create(agree(copy))), Standing::Waiting);
     };
     if !is_own(resource, copy) {
         let cause = format!(
@@ -98,9 +105,11 @@ fn keep(
         return (None, Standing::Waiting);
     }
     // Both were parsed with the defaults that the API server fills in, so those make no difference.
-    if copy.spec != *template {
+    if copy.spec != *template
+        || agreement.is_some() && copy.annotations().get(ACCEPT_SET) != agreement
+    {
         return (
-            Some(Write::Replace(HSMSecret { spec: template.clone(), ..copy.clone() })),
+            Some(Write::Replace(agree(HSMSecret { spec: template.clone(), ..copy.clone() }))),
             Standing::Waiting,
         );
     }

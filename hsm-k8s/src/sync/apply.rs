@@ -6,14 +6,21 @@ use std::{
 };
 
 use futures::future::try_join_all;
+use hsm_core::SecretValue;
+use hsm_store::Error;
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{
+    api::core::v1::{ObjectReference, Secret},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{Api, ResourceExt, api::Patch};
 use serde_json::json;
 
 use super::{
     Context,
     content::{self, Content, Lack},
+    desired::REVISION,
+    fields,
     generation::{self, Generated},
     plan::{Plan, is_target_of, plan},
     spec::{self, Input, check_spec},
@@ -40,8 +47,16 @@ const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// What a look has come to.
 struct Outcome {
     finding: Finding,
-    secret: Option<Arc<Secret>>,
-    has_written: bool,
+    secret: Option<ObjectReference>,
+    /// Whether the Secret was written, and not for a new revision.
+    has_repaired: bool,
+}
+
+impl Outcome {
+    fn new(finding: Finding, resource: &HSMSecret, secret: Option<&Secret>) -> Self {
+        let secret = secret.filter(|it| is_target_of(it, resource)).map(status::reference);
+        Self { finding, secret, has_repaired: false }
+    }
 }
 
 fn retry(resource: &HSMSecret) -> Duration {
@@ -87,31 +102,26 @@ async fn reconcile(
     if resource.metadata.deletion_timestamp.is_some() {
         return Ok(None);
     }
-    let (mut notices, mut generated, mut paths) = (Vec::new(), None, Vec::new());
+    let (mut notices, mut generated) = (Vec::new(), None);
     let outcome = match admit(context, resource).await {
-        Err(cause) => refused(context, resource, cause),
-        Ok(inputs) => {
-            paths.extend(inputs.iter().map(|it| it.path.to_string()));
-            match gather(context, resource, &inputs, &mut generated).await {
-                Ok(content) => deliver(context, resource, content.as_ref()).await,
-                Err(_) if resource.status.is_some() && context.is_starting() => {
-                    return Ok(Some(retry(resource)));
-                }
-                Err(cause) => refused(context, resource, cause),
+        Err(cause) => refused(context, resource, cause.into()),
+        Ok(inputs) => match gather(context, resource, &inputs, &mut generated).await {
+            Ok((content, existing)) => deliver(context, resource, content.as_ref(), existing).await,
+            Err(Finding { status: SyncStatus::Error, .. })
+                if resource.status.is_some() && context.is_starting() =>
+            {
+                return Ok(Some(retry(resource)));
             }
-        }
+            Err(finding) => refused(context, resource, finding),
+        },
     };
 
-    let Outcome { finding, secret, has_written } = outcome;
-    let (is_delivered, mut pause) = (
-        finding.delivered.is_some(),
-        (finding.status != SyncStatus::InSync).then(|| retry(resource)),
-    );
-    let (secret, now) = (secret.filter(|secret| is_target_of(secret, resource)), Timestamp::now());
-    let mut status = finding.into_status(resource, secret.as_deref(), now);
-    if is_delivered {
-        status.delivered_paths = resource.spec.target.delete_with_source.then_some(paths);
-    }
+    let Outcome { finding, secret, has_repaired } = outcome;
+    let is_adopted = finding.delivered.as_ref().is_some_and(|it| it.is_adopted);
+    let mut pause = (finding.status != SyncStatus::InSync).then(|| retry(resource));
+    let checksum_before = resource.status.as_ref().and_then(|it| it.secret_checksum.clone());
+    let now = Timestamp::now();
+    let mut status = finding.into_status(resource, secret, now);
     if let Some(Generated { keys, next_rotation }) = generated {
         status.next_rotation_time = next_rotation.map(Time);
         let until = |due: Timestamp| {
@@ -122,11 +132,15 @@ async fn reconcile(
             Notice::normal("Generated", format!("new values are stored for {}", keys.join(", ")))
         }));
     }
-    notices.extend(status::repair_notice(resource, &status).filter(|_| has_written));
+    notices.extend(status::repair_notice(resource, &status).filter(|_| has_repaired));
     if resource.status.as_ref() != Some(&status)
         && let Some(written) = write_status(&resources, &**resource, &status).await?
     {
         context.resources.wrote(written.into());
+        // The Secret's own annotations have waited for this status.
+        if is_adopted && checksum_before != status.secret_checksum {
+            pause = Some(Duration::ZERO);
+        }
         notices.extend(status::notice(resource.status.as_ref(), &status));
     }
     for notice in notices {
@@ -135,9 +149,28 @@ async fn reconcile(
     Ok(pause)
 }
 
-fn refused(context: &Context, resource: &HSMSecret, cause: String) -> Outcome {
-    let secret = context.secrets.get(&spec::target(resource));
-    Outcome { finding: Finding::new(SyncStatus::Error, cause), secret, has_written: false }
+fn refused(context: &Context, resource: &HSMSecret, finding: Finding) -> Outcome {
+    let target = spec::target(resource);
+    if !resource.spec.target.merge {
+        return Outcome::new(finding, resource, context.secrets.get(&target).as_deref());
+    }
+    // Such a Secret is not cached, and only the status knows where its keys came from.
+    let known = resource.status.as_ref().and_then(|it| it.secret_ref.clone());
+    let secret = known.filter(|it| it.name.as_ref() == Some(&target.name));
+    Outcome { finding, secret, has_repaired: false }
+}
+
+impl Context {
+    pub(super) async fn read_target(
+        &self,
+        resource: &HSMSecret,
+    ) -> Result<Option<Arc<Secret>>, String> {
+        let Key { namespace, name } = spec::target(resource);
+        let live = Api::<Secret>::namespaced(self.client.clone(), &namespace).get_opt(&name).await;
+        live.map(|it| it.map(Arc::new)).map_err(|error| {
+            format!("Kubernetes did not give the Secret {name}: {}", Refusal::from(error))
+        })
+    }
 }
 
 /// Every right is checked before any path is read, so a refusal says nothing of what is stored.
@@ -155,29 +188,49 @@ async fn admit<'a>(context: &Context, resource: &'a HSMSecret) -> Result<Vec<Inp
     Ok(inputs)
 }
 
-/// The outer error is of the devices.
+/// What the Secret should hold, and the Secret as it is. After an error, it is left alone.
 async fn gather(
     context: &Context,
     resource: &Arc<HSMSecret>,
     inputs: &[Input<'_>],
     generated: &mut Option<Generated>,
-) -> Result<Result<Content, Lack>, String> {
-    *generated = Some(match &resource.spec.generate {
-        Some(generate) => generation::ensure(context, &inputs[0].path, generate).await?,
+) -> Result<(Result<Content, Lack>, Option<Arc<Secret>>), Finding> {
+    let spec = &resource.spec;
+    let existing = match context.secrets.get(&spec::target(resource)) {
+        // A conflict would come too late to undo a generation.
+        cached if spec.target.merge || cached.is_none() && spec.generate.is_some() => {
+            context.read_target(resource).await?
+        }
+        cached => cached,
+    };
+    *generated = Some(match &spec.generate {
+        Some(generate) => {
+            generation::ensure(context, resource, existing.as_deref(), &inputs[0].path, generate)
+                .await?
+        }
         None => Generated::default(),
     });
     let found = try_join_all(inputs.iter().map(|input| context.store.get(&input.path))).await;
-    let found = found.map_err(|error| {
-        format!("the devices can't tell, so the Secret is left as it is: {error}")
+    let found = found.map_err(|error| match error {
+        Error::Restoring => Finding::restoring(),
+        _ => format!("the devices can't tell, so the Secret is left as it is: {error}").into(),
     })?;
     context.has_read.store(true, Ordering::Relaxed);
-    Ok(match content::merge(inputs, &found) {
-        Ok(content) if !resource.spec.templates.is_empty() => {
-            let resource = resource.clone();
-            context.compute(move || content.with_templates(&resource)).await.map_err(Lack::Unfit)
+    // An absence that was read just before the restore began proves nothing beside what it wrote.
+    let is_restoring = found.iter().flat_map(|it| &it.set).any(|it| it.restoring.is_some());
+    if is_restoring && found.iter().any(|it| it.secret.is_none()) {
+        return Err(Finding::restoring());
+    }
+    let content = match content::merge(inputs, &found) {
+        Ok(content) if !spec.templates.is_empty() => {
+            let held = existing.iter().flat_map(|it| fields::our_data(it, resource).into_values());
+            let (held, resource) = (held.map(SecretValue::from).collect(), resource.clone());
+            let rendering = move || content.with_templates(&resource, held);
+            context.compute(rendering).await.map_err(Lack::Unfit)
         }
         merged => merged,
-    })
+    };
+    Ok((content, existing))
 }
 
 /// Plans from the cache. Each write names the version that it was planned for, so a cache that is
@@ -186,11 +239,11 @@ async fn deliver(
     context: &Context,
     resource: &HSMSecret,
     content: Result<&Content, &Lack>,
+    mut existing: Option<Arc<Secret>>,
 ) -> Outcome {
     let (target, merges) = (spec::target(resource), resource.spec.target.merge);
     let secrets = Api::<Secret>::namespaced(context.client.clone(), &target.namespace);
-    let (mut existing, mut must_read, mut hsm_checksum) =
-        (context.secrets.get(&target), merges, None);
+    let (mut must_read, mut hsm_checksum) = (false, None);
     let mut attempts_left = 3;
     let error = loop {
         if must_read {
@@ -201,7 +254,7 @@ async fn deliver(
         }
         let Plan { write, finding } = plan(resource, content, existing.as_deref());
         let Some(write) = write else {
-            return Outcome { finding, secret: existing, has_written: false };
+            return Outcome::new(finding, resource, existing.as_deref());
         };
         attempts_left -= 1;
         match send(&secrets, write).await {
@@ -209,7 +262,13 @@ async fn deliver(
                 tracing::info!(target.name, target.namespace, "a Secret is written");
                 let secret = written.map(Arc::new);
                 secret.iter().filter(|_| !merges).for_each(|it| context.secrets.wrote(it.clone()));
-                return Outcome { finding, secret, has_written: true };
+                let revision = |it: &Secret| it.annotations().get(REVISION).cloned();
+                let has_repaired =
+                    existing.is_none_or(|it| revision(&it) == secret.as_deref().and_then(revision));
+                return Outcome {
+                    has_repaired,
+                    ..Outcome::new(finding, resource, secret.as_deref())
+                };
             }
             Err(error) if is_overtaken(&error) && attempts_left > 0 => must_read = true,
             Err(error) => {
@@ -220,9 +279,5 @@ async fn deliver(
     };
     let message =
         format!("Kubernetes did not take the Secret {}: {}", target.name, Refusal::from(error));
-    Outcome {
-        finding: Finding { hsm_checksum, ..Finding::new(SyncStatus::Error, message) },
-        secret: existing,
-        has_written: false,
-    }
+    Outcome::new(Finding { hsm_checksum, ..message.into() }, resource, existing.as_deref())
 }

@@ -6,7 +6,11 @@ use hsm_core::{Revision, SecretPath, SecretValue, SetConfig, Versioned, limits::
 use hsm_store::Found;
 
 use super::{desired, spec::Input};
-use crate::{HSMSecret, names::is_secret_key, recipes::template};
+use crate::{
+    HSMSecret,
+    names::{GENERATED_AT, is_secret_key},
+    recipes::template::{self, Salting},
+};
 
 /// What the Secret should hold.
 #[derive(Clone, Debug)]
@@ -17,6 +21,11 @@ pub(super) struct Content {
     pub(super) first: Option<Arc<Versioned>>,
     /// One for each input; `None` where an optional one is absent.
     pub(super) revisions: Vec<Option<Revision>>,
+    /// The inputs that hold a secret.
+    pub(super) paths: Vec<String>,
+    pub(super) has_generated_keys: bool,
+    /// What `htpasswd` was given, if a template may have called it.
+    pub(super) salt: Option<[u8; 32]>,
     pub(super) stale: bool,
     pub(super) set: Option<Arc<SetConfig>>,
 }
@@ -24,24 +33,54 @@ pub(super) struct Content {
 /// Why there is nothing to deliver.
 #[derive(Debug)]
 pub(super) enum Lack {
-    /// `in_a_set` is false for blank devices, which may only be the wrong ones.
-    Absent {
-        path: SecretPath,
-        in_a_set: bool,
-    },
+    Absent(Absence),
     Unfit(String),
+}
+
+/// Inputs are proven absent that the Secret can't do without.
+#[derive(Debug)]
+pub(super) struct Absence {
+    /// The required ones that are absent; or, if every input is optional, all. Never empty.
+    pub(super) paths: Vec<SecretPath>,
+    pub(super) are_optional: bool,
+    /// `None` for blank devices, which may only be the wrong ones.
+    pub(super) set: Option<Arc<SetConfig>>,
+}
+
+impl Absence {
+    fn among(inputs: &[Input], found: &[Found]) -> Option<Self> {
+        let are_optional = inputs.iter().all(|it| it.optional);
+        let absent: Vec<_> = inputs
+            .iter()
+            .zip(found)
+            .filter(|(input, found)| found.secret.is_none() && input.optional == are_optional)
+            .collect();
+        if are_optional && absent.len() < inputs.len() {
+            return None;
+        }
+        let set = absent.first()?.1.set.clone();
+        Some(Self { paths: absent.iter().map(|it| it.0.path.clone()).collect(), are_optional, set })
+    }
+
+    /// Whether a source of the Secret has been deleted. A mistyped or new path never was one.
+    pub(super) fn is_a_deletion(&self, delivered_from: &[String]) -> bool {
+        let is_absent = |path: &String| self.paths.iter().any(|it| it.as_str() == path);
+        self.set.is_some()
+            && delivered_from.iter().any(is_absent)
+            && (!self.are_optional || delivered_from.iter().all(is_absent))
+    }
 }
 
 /// Merges what was read for each input. There is at least one.
 pub(super) fn merge(inputs: &[Input], found: &[Found]) -> Result<Content, Lack> {
-    let none_is_there = found.iter().all(|it| it.secret.is_none());
-    let mut data = BTreeMap::new();
-    for (Input { path, optional, keys }, found) in inputs.iter().zip(found) {
-        let stored = match &found.secret {
-            Some(stored) => &stored.secret,
-            None if *optional && !none_is_there => continue,
-            None => return Err(Lack::Absent { path: path.clone(), in_a_set: found.set.is_some() }),
-        };
+    if let Some(absence) = Absence::among(inputs, found) {
+        return Err(Lack::Absent(absence));
+    }
+    let (mut data, mut paths, mut has_generated_keys) = (BTreeMap::new(), Vec::new(), false);
+    for (Input { path, keys, .. }, found) in inputs.iter().zip(found) {
+        let Some(stored) = found.secret.as_ref().map(|it| &it.secret) else { continue };
+        paths.push(path.to_string());
+        has_generated_keys |= stored.metadata().labels.contains_key(GENERATED_AT);
         if keys.is_empty() {
             data.extend(stored.iter().map(|(key, value)| (key.into(), value.clone())));
         }
@@ -63,19 +102,30 @@ pub(super) fn merge(inputs: &[Input], found: &[Found]) -> Result<Content, Lack> 
         path: inputs[0].path.clone(),
         first: found[0].secret.clone(),
         revisions: found.iter().map(|it| Some(it.secret.as_ref()?.revision)).collect(),
+        paths,
+        has_generated_keys,
+        salt: None,
         stale: found.iter().any(|it| it.stale),
         set: found[0].set.clone(),
     })
 }
 
 impl Content {
-    pub(super) fn with_templates(mut self, resource: &HSMSecret) -> Result<Self, String> {
+    /// `held` are the values that the Secret has now.
+    pub(super) fn with_templates(
+        mut self,
+        resource: &HSMSecret,
+        held: Vec<SecretValue>,
+    ) -> Result<Self, String> {
         // The same each time, or a salted hash would be a change at every look.
-        let salt = self
-            .set
-            .as_ref()
-            .map_or([0; 32], |set| set.keyed_checksum(&self.path, [("", &b"salt"[..])]));
-        let made = template::render(&resource.spec.templates, &self.data, &salt)?;
+        let noted = resource.status.as_ref().and_then(|it| it.template_salt.as_ref());
+        let salt = noted
+            .and_then(|text| hex::decode(text).ok()?.try_into().ok())
+            .or_else(|| Some(self.set.as_ref()?.keyed_checksum(&self.path, [("", &b"salt"[..])])));
+        let templates = &resource.spec.templates;
+        let salting = Salting { seed: salt.unwrap_or_default(), earlier: held };
+        let made = template::render(templates, &self.data, salting)?;
+        self.salt = salt.filter(|_| templates.values().any(|text| text.contains("htpasswd")));
         if resource.spec.templates_only {
             self.data.clear();
         }
@@ -115,11 +165,16 @@ impl Content {
         &self,
         pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>,
     ) -> Option<String> {
-        Some(format!(
-            "sha256:{}",
-            hex::encode(self.set.as_ref()?.keyed_checksum(&self.path, pairs))
-        ))
+        Some(checksum(self.set.as_ref()?, &self.path, pairs))
     }
+}
+
+pub(super) fn checksum<'a>(
+    set: &SetConfig,
+    path: &SecretPath,
+    pairs: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+) -> String {
+    format!("sha256:{}", hex::encode(set.keyed_checksum(path, pairs)))
 }
 
 fn required_keys(type_: &str) -> &'static [&'static [&'static str]] {

@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt, api::ObjectMeta};
 use super::content::Content;
 use crate::{
     HSMSecret,
-    names::{MANAGED_BY, is_label_text},
+    names::{MANAGED_BY, SET, is_label_text},
 };
 
 const PATH_LABEL: &str = "hsm-path";
@@ -55,6 +55,7 @@ pub(super) fn build(resource: &HSMSecret, content: &Content) -> Secret {
         ("hsm.j5t.io/source", metadata.source),
         ("hsm.j5t.io/created-at", metadata.created_at),
         (REVISION, revisions.collect::<Vec<_>>().join(",")),
+        (SET, content.set.as_ref().map(|set| set.id.to_string()).unwrap_or_default()),
         (OWNER, if target.orphan { resource.name_any() } else { String::new() }),
     ];
     let annotations = annotations.into_iter().filter(|(_, text)| !text.is_empty());

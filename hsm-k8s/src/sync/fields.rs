@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::ResourceExt;
 
-use crate::{FIELD_MANAGER, names::MANAGED_BY};
+use super::merge;
+use crate::{FIELD_MANAGER, HSMSecret, names::MANAGED_BY};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Section {
@@ -73,6 +74,17 @@ fn fields<'a>(entries: impl Iterator<Item = &'a ManagedFieldsEntry>) -> BTreeSet
 
 pub(super) fn ours(secret: &Secret) -> BTreeSet<Field<'_>> {
     fields(our_entries(secret))
+}
+
+/// The keys that a resource has written, with their values.
+pub(super) fn our_data<'a>(
+    secret: &'a Secret,
+    resource: &HSMSecret,
+) -> BTreeMap<&'a str, &'a [u8]> {
+    let ours =
+        if resource.spec.target.merge { merge::our_keys(secret, resource) } else { ours(secret) };
+    let data = secret.data.iter().flatten().map(|(key, value)| (key.as_str(), &value.0[..]));
+    data.filter(|(key, _)| ours.contains(&(Section::Data, key))).collect()
 }
 
 /// Those of [`ours`] that server-side apply would leave in place.

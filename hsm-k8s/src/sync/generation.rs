@@ -1,18 +1,62 @@
 //! Making the keys that are not there yet, or are due.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, SystemTime},
+};
 
-use hsm_core::{SecretPath, Versioned};
+use hsm_core::{SecretPath, SetConfig, Versioned};
 use hsm_store::{Condition, Edit, Error, Patch, Staleness};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
 
-use super::{Context, spec::rotation};
-use crate::{Generate, GeneratedKey, names::GENERATED_AT};
+use super::{
+    Context, fields,
+    origin::{self, Origin},
+    spec::{self, rotation},
+    status::{Finding, SyncStatus},
+};
+use crate::{
+    Generate, GeneratedKey, HSMSecret,
+    agreement::accepts,
+    known::Key,
+    names::{GENERATED_AT, is_object_name},
+    policies::Right,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Generated {
     pub(super) keys: Vec<String>,
     pub(super) next_rotation: Option<Timestamp>,
+}
+
+/// Keys are about to be made.
+pub(super) struct Intent<'a> {
+    pub(super) path: &'a SecretPath,
+    pub(super) set: &'a SetConfig,
+    pub(super) stored: Option<&'a Versioned>,
+    pub(super) rotates: bool,
+}
+
+impl Intent<'_> {
+    /// Refuses if the Secret of a resource that reads the path may be the last copy of what it held.
+    pub(super) fn check(&self, reader: &HSMSecret, secret: &Secret) -> Result<(), String> {
+        let Self { path, set, stored, rotates } = *self;
+        let held = fields::our_data(secret, reader);
+        let is_stored = |(key, value): (&&str, &&[u8])| {
+            stored.and_then(|it| it.secret.get(key)).is_some_and(|it| it.expose() == *value)
+        };
+        let only_adds = !rotates && !held.is_empty() && held.iter().all(is_stored);
+        if only_adds || !origin::has_keys_in(reader, secret) {
+            return Ok(());
+        }
+        let consequence = match rotates {
+            true => format!("the rotation that is due at {path} waits"),
+            false => format!("nothing is generated at {path}"),
+        };
+        let origin = Origin::of(reader, secret, Some(set), &[stored.map(|it| it.revision)]);
+        origin.guard(reader, Some(set), &consequence)
+    }
 }
 
 fn since(stored: &Versioned) -> Timestamp {
@@ -34,12 +78,18 @@ fn after(time: Timestamp, every: Duration) -> Timestamp {
 /// The write names what was read, so of rivals one wins, and the others find its value.
 pub(super) async fn ensure(
     context: &Context,
+    resource: &HSMSecret,
+    existing: Option<&Secret>,
     path: &SecretPath,
     generate: &Generate,
-) -> Result<Generated, String> {
+) -> Result<Generated, Finding> {
     let every = rotation(generate)?;
-    let unproven = |error| {
-        format!("nothing is generated while the devices can't prove what {path} holds: {error}")
+    let unproven = |error| match error {
+        Error::Restoring => Finding::restoring(),
+        _ => {
+            format!("nothing is generated while the devices can't prove what {path} holds: {error}")
+                .into()
+        }
     };
     for _ in 0..3 {
         let found = context.store.get_with(path, Staleness::Refuse).await.map_err(unproven)?;
@@ -53,9 +103,18 @@ pub(super) async fn ensure(
         if wanted.is_empty() {
             return Ok(Generated { keys: Vec::new(), next_rotation });
         }
-        if found.set.is_none() {
-            return Err("nothing is generated on devices that hold no set yet, as they may be the wrong ones; write or migrate any secret first".into());
+        let Some(set) = found.set.as_deref() else {
+            return Err("nothing is generated on devices that hold no set yet, as they may be the wrong ones; restore a backup, or write or migrate any secret first".to_owned().into());
+        };
+        // The store would refuse the write too, but only after the keys were made.
+        if set.restoring.is_some() {
+            return Err(Finding::restoring());
         }
+        let intent = Intent { path, set, stored, rotates: is_due };
+        if let Some(secret) = existing {
+            intent.check(resource, secret).map_err(|it| Finding::new(SyncStatus::OutOfSync, it))?;
+        }
+        check_other_readers(context, resource, &intent).await?;
         // Adding one key does not put off the rotation of the others.
         let began = stored.filter(|_| wanted.len() < generate.keys.len()).map_or(now, since);
         let keys = wanted.iter().map(|it| it.key.clone()).collect();
@@ -77,8 +136,39 @@ pub(super) async fn ensure(
                 });
             }
             Err(Error::ConditionFailed { .. } | Error::OutcomeUnknown | Error::Fenced) => {}
-            Err(error) => return Err(format!("the generated keys can't be stored: {error}")),
+            Err(Error::Restoring) => return Err(Finding::restoring()),
+            Err(error) => return Err(format!("the generated keys can't be stored: {error}").into()),
         }
     }
-    Err(format!("others keep writing {path}, so nothing was generated yet"))
+    Err(format!("others keep writing {path}, so nothing was generated yet").into())
+}
+
+/// New values would reach the Secret of every resource that reads the path.
+async fn check_other_readers(
+    context: &Context,
+    resource: &HSMSecret,
+    intent: &Intent<'_>,
+) -> Result<(), Finding> {
+    let ours = Key::of(resource);
+    let readers = context.resources.cache.state_filter(|it| spec::reads(it, intent.path));
+    // In order, so that the status names the same one each time.
+    for key in BTreeSet::from_iter(readers.iter().map(|it| Key::of(&**it))) {
+        // A resource that would not be served must not be able to stop the others.
+        let reader = context.resources.get(&key).filter(|it| {
+            key != ours
+                && !accepts(&**it, intent.set.id)
+                && context.options.selects(it.spec.parent_ref.as_ref())
+                && context.policies.check(Right::Sync, &key.namespace, intent.path).is_ok()
+                && is_object_name(&spec::target(it).name)
+        });
+        let Some(reader) = reader else { continue };
+        let secret = match reader.spec.target.merge {
+            true => context.read_target(&reader).await?,
+            false => context.secrets.get(&spec::target(&reader)),
+        };
+        if let Some(secret) = secret {
+            intent.check(&reader, &secret).map_err(|it| Finding::new(SyncStatus::Pending, it))?;
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The controller that delivers secrets.
 
 mod apply;
+mod change;
 mod content;
 mod counts;
 mod desired;
@@ -9,9 +10,12 @@ mod generation;
 mod merge;
 mod needs;
 mod options;
+mod origin;
 mod plan;
 mod spec;
 mod status;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::{
@@ -30,7 +34,7 @@ use futures::{
 };
 use hsm_store::{Event, Store};
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Client, runtime::watcher};
+use kube::{Client, ResourceExt, runtime::watcher};
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
@@ -45,6 +49,7 @@ pub(crate) use self::{
 };
 use crate::{
     Error, HSMSecret,
+    agreement::ACCEPT_SET,
     cache::cache,
     known::{Key, Known},
     names::MANAGED_BY,
@@ -181,6 +186,11 @@ impl Context {
         let affected = match cause {
             Cause::Resource(event) => match *event {
                 Apply(resource) if self.resources.saw(&resource) => Vec::new(),
+                // Another resource may be waiting to generate what this one reads.
+                Apply(resource) if resource.annotations().contains_key(ACCEPT_SET) => {
+                    let (needs, all) = (spec::needs(&resource), self.needs());
+                    needs.iter().flat_map(|it| all.of(it)).chain([Key::of(&resource)]).collect()
+                }
                 Apply(resource) => vec![Key::of(&resource)],
                 Delete(resource) => {
                     self.resources.saw(&resource);

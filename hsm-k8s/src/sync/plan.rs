@@ -1,19 +1,20 @@
 //! What to do about one resource. It does no I/O.
 
-use hsm_core::Revision;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::ResourceExt;
 
 use super::{
-    content::{Content, Lack},
+    change::Change,
+    content::{Absence, Content, Lack},
     desired::{self, OWNER, REVISION},
     fields::{self, Section},
     merge,
+    origin::{self, Origin},
     status::{Delivered, Finding, SyncStatus},
 };
 use crate::{
     HSMSecret,
-    names::{SERVICE_ACCOUNT_TOKEN, short_hash},
+    names::{SERVICE_ACCOUNT_TOKEN, SET, short_hash},
 };
 
 /// No Secret has this version, so a write that names it can only create one.
@@ -86,55 +87,59 @@ pub(super) fn plan(
     let content = match content {
         Ok(content) => content,
         Err(Lack::Unfit(cause)) => return Finding::new(SyncStatus::Error, cause).into(),
-        Err(Lack::Absent { path, in_a_set }) => {
-            return plan_absent(resource, path.as_str(), *in_a_set, existing);
+        Err(Lack::Absent(absence)) => {
+            let mut plan = plan_absent(resource, absence, existing);
+            plan.finding.hsm_checksum = Some(None);
+            return plan;
         }
     };
+    let set = content.set.as_deref();
+    let existing = existing.map(|it| (it, Origin::of(resource, it, set, &content.revisions)));
     let mut plan =
         match content.check(resource).and_then(|()| plan_content(resource, content, existing)) {
             Ok(plan) => plan,
             Err(cause) => Finding::new(SyncStatus::Error, cause).into(),
         };
     plan.finding.hsm_checksum = Some(content.checksum());
+    if plan.finding.delivered.is_some() || matches!(existing, Some((_, Origin::ThisSet))) {
+        plan.finding.set = set.map(|it| it.id);
+    }
     plan
 }
 
-fn plan_absent(
-    resource: &HSMSecret,
-    path: &str,
-    in_a_set: bool,
-    existing: Option<&Secret>,
-) -> Plan {
-    let merges = resource.spec.target.merge;
-    let existing =
-        existing.filter(|secret| !merges || !merge::our_keys(secret, resource).is_empty());
-    // A path that was only mistyped has not been deleted.
-    let mut delivered =
-        resource.status.iter().flat_map(|status| status.delivered_paths.iter().flatten());
-    let must_go =
-        resource.spec.target.delete_with_source && in_a_set && delivered.any(|it| it == path);
-    let write = existing.filter(|_| must_go).map(|secret| match merges {
+fn plan_absent(resource: &HSMSecret, absence: &Absence, existing: Option<&Secret>) -> Plan {
+    let (merges, path, set) =
+        (resource.spec.target.merge, &absence.paths[0], absence.set.as_deref());
+    let waiting = Finding::new(
+        SyncStatus::Pending,
+        format!("no secret is stored at {path}; write it, and it arrives at once"),
+    );
+    let Some(secret) = existing.filter(|it| !merges || !merge::our_keys(it, resource).is_empty())
+    else {
+        return waiting.into();
+    };
+    if !resource.spec.target.delete_with_source
+        || !absence.is_a_deletion(&origin::sources(resource, secret))
+    {
+        let message =
+            format!("no secret is stored at {path} any more; the Secret keeps its last content");
+        return Finding::new(SyncStatus::OutOfSync, message).into();
+    }
+    let consequence = format!("it keeps its last content, though no secret is stored at {path}");
+    if let Err(cause) = Origin::of(resource, secret, set, &[]).guard(resource, set, &consequence) {
+        return Finding::new(SyncStatus::OutOfSync, cause).into();
+    }
+    let write = match merges {
         true => merge::apply(resource, secret, Default::default()),
         false => Write::Delete(secret.clone()),
-    });
-    let mut finding = match existing.filter(|_| !must_go) {
-        None => Finding::new(
-            SyncStatus::Pending,
-            format!("no secret is stored at {path}; write it, and it arrives at once"),
-        ),
-        Some(_) => Finding::new(
-            SyncStatus::OutOfSync,
-            format!("no secret is stored at {path} any more; the Secret keeps its last content"),
-        ),
     };
-    finding.hsm_checksum = Some(None);
-    Plan { write, finding }
+    Plan { write: Some(write), finding: waiting }
 }
 
 fn plan_content(
     resource: &HSMSecret,
     content: &Content,
-    existing: Option<&Secret>,
+    existing: Option<(&Secret, Origin)>,
 ) -> Result<Plan, String> {
     let mut finding = match content.stale {
         false => Finding::new(SyncStatus::InSync, "the Secret holds what the devices hold"),
@@ -143,14 +148,14 @@ fn plan_content(
             "too few devices answer to prove that the Secret is current; bring one back",
         ),
     };
-    let out_of_sync = |message| Ok(Finding::new(SyncStatus::OutOfSync, message).into());
     let mut wanted = desired::build(resource, content);
+    let mut is_adopted = false;
     let write = match existing {
         None => {
             wanted.metadata.resource_version = Some(ONLY_IF_ABSENT.into());
             Some(Write::Apply { secret: wanted, manager: crate::FIELD_MANAGER.into() })
         }
-        Some(existing) => {
+        Some((existing, origin)) => {
             // The Go operator kept a Secret's first type, and an upgrade must delete none.
             if wanted.type_ != existing.type_
                 && !resource.spec.target.merge
@@ -166,38 +171,71 @@ fn plan_content(
                 true => merge::difference(resource, content, existing)?,
                 false => difference(wanted, existing, resource),
             };
-            if write.is_some() && content.stale && !may_replace(existing, content) {
+            if write.is_some() && content.stale && !may_replace(resource, content, existing, origin)
+            {
                 return Ok(finding.into());
             }
-            let is_sealed = existing.immutable == Some(true) && !resource.spec.target.replace;
-            if is_sealed
-                && write
-                    .as_ref()
-                    .is_some_and(|it| resource.spec.target.merge || matches!(it, Write::Replace(_)))
+            let change = Change::of(resource, content, existing);
+            if let Some(write) = &write
+                && let Some(finding) = obstacle(resource, content, existing, origin, change, write)
             {
-                return out_of_sync(
-                    "the Secret is immutable, and so out of date; delete it, or set target.replace",
-                );
+                return Ok(finding.into());
             }
-            if write.is_some() && is_held(resource, content, existing) {
-                return out_of_sync(
-                    "the stored secret has changed, and autoSync is off; to sync once, change an annotation of this resource",
-                );
-            }
-            write
+            is_adopted =
+                change == Change::None && has_a_checksum_of_another_set(resource, existing, origin);
+            // The status goes first: a Secret that is ahead of it counts as one whose data has changed.
+            let checksum = resource.status.as_ref().and_then(|it| it.secret_checksum.clone());
+            write.filter(|_| !is_adopted || checksum == content.checksum())
         }
     };
-    finding.delivered =
-        Some(Delivered { checksum: content.checksum(), request: sync_request(resource) });
+    finding.delivered = Some(Delivered {
+        checksum: content.checksum(),
+        request: sync_request(resource),
+        paths: resource.spec.target.delete_with_source.then(|| content.paths.clone()),
+        salt: content.salt,
+        is_adopted,
+    });
     Ok(Plan { write, finding })
+}
+
+/// Why a write to an existing Secret must wait, if it must.
+fn obstacle(
+    resource: &HSMSecret,
+    content: &Content,
+    existing: &Secret,
+    origin: Origin,
+    change: Change,
+    write: &Write,
+) -> Option<Finding> {
+    let out_of_sync = |message: &str| Some(Finding::new(SyncStatus::OutOfSync, message));
+    let (set, replaces) = (content.set.as_deref(), matches!(write, Write::Replace(_)));
+    let is_sealed = existing.immutable == Some(true) && !resource.spec.target.replace;
+    if is_sealed && (resource.spec.target.merge || replaces) {
+        return out_of_sync(
+            "the Secret is immutable, and so out of date; delete it, or set target.replace",
+        );
+    }
+    // A Secret that only learns of its new set has nothing to hold back.
+    let names_the_set =
+        origin::stamp(resource, existing) == set.map(|it| it.id.to_string()).as_ref();
+    if (change != Change::None || names_the_set) && is_held(resource, content, existing, origin) {
+        return out_of_sync(
+            "the stored secret has changed, and autoSync is off; to sync once, change an annotation of this resource",
+        );
+    }
+    if (change > Change::Adds || replaces) && set.is_some_and(|it| it.restoring.is_some()) {
+        return Some(Finding::restoring());
+    }
+    let consequence = change.risk(resource, content, existing, origin)?;
+    out_of_sync(&origin.guard(resource, set, consequence).err()?)
 }
 
 fn difference(mut wanted: Secret, existing: &Secret, resource: &HSMSecret) -> Option<Write> {
     let (goal, now) = (fields::contents(&wanted), fields::contents(existing));
-    // The Go operator's Secrets lack the revision, which alone is no reason to write.
+    // Older operators' Secrets lack the revision or the set, which alone is no reason to write.
     let differs = |(field, value): &(&fields::Field, &&[u8])| match now.get(*field) {
         Some(held) => held != *value,
-        None => **field != (Section::Annotations, REVISION),
+        None => !matches!(field, (Section::Annotations, REVISION | SET)),
     };
     let mut extra = fields::ours(existing);
     extra.insert((Section::Annotations, OWNER));
@@ -234,10 +272,19 @@ fn difference(mut wanted: Secret, existing: &Secret, resource: &HSMSecret) -> Op
     Some(Write::Patch { secret: wanted, remove })
 }
 
-/// A stale read may mend a Secret or move it forward, but never back.
-fn may_replace(existing: &Secret, content: &Content) -> bool {
-    let Some(held) = existing.annotations().get(REVISION) else { return false };
-    let held: Vec<_> = held.split(',').map(|text| text.parse::<Revision>().ok()).collect();
+/// The Go operator's checksum is not keyed, and must not be kept.
+fn has_a_checksum_of_another_set(resource: &HSMSecret, existing: &Secret, origin: Origin) -> bool {
+    let is_keyed = origin == Origin::AnotherSet
+        || resource.spec.target.merge
+        || existing.annotations().contains_key(REVISION);
+    let has_one = resource.status.as_ref().is_some_and(|it| it.secret_checksum.is_some());
+    origin != Origin::ThisSet && is_keyed && has_one
+}
+
+/// A stale read may mend a Secret or move it forward, but never back. Two sets have no order.
+fn may_replace(resource: &HSMSecret, content: &Content, existing: &Secret, origin: Origin) -> bool {
+    let held = origin::noted_revisions(resource, existing);
+    let Some(held) = held.filter(|_| origin != Origin::AnotherSet) else { return false };
     // An absence is always proven, so it is never older.
     let is_forward =
         |(held, read): (&Option<_>, &Option<_>)| read.is_none() || held.is_some() && held <= read;
@@ -245,20 +292,14 @@ fn may_replace(existing: &Secret, content: &Content) -> bool {
 }
 
 /// Whether autoSync is off, and neither the resource nor our keys have been edited since the last sync.
-fn is_held(resource: &HSMSecret, content: &Content, existing: &Secret) -> bool {
+fn is_held(resource: &HSMSecret, content: &Content, existing: &Secret, origin: Origin) -> bool {
     let (Some(request), Some(status)) = (sync_request(resource), &resource.status) else {
         return false;
     };
-    let ours = if resource.spec.target.merge {
-        merge::our_keys(existing, resource)
-    } else {
-        fields::ours(existing)
-    };
-    let contents = fields::contents(existing);
-    let data =
-        contents.iter().filter(|(field, _)| field.0 == Section::Data && ours.contains(field));
-    let held = content.checksum_of(data.map(|((_, key), value)| (*key, *value)));
-    status.synced_for == Some(request) && status.secret_checksum == held
+    // Without the key of the set that it came from, an edit can't be told from a change.
+    let is_unedited = origin != Origin::ThisSet && content.set.is_some()
+        || status.secret_checksum == content.checksum_of(fields::our_data(existing, resource));
+    status.synced_for == Some(request) && is_unedited
 }
 
 fn sync_request(resource: &HSMSecret) -> Option<String> {

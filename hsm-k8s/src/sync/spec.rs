@@ -143,6 +143,10 @@ pub(super) fn target(resource: &HSMSecret) -> Key {
     }
 }
 
+pub(super) fn first_path(resource: &HSMSecret) -> Option<SecretPath> {
+    Some(inputs(resource).ok()?.into_iter().next()?.path)
+}
+
 pub(crate) fn reads(resource: &HSMSecret, path: &SecretPath) -> bool {
     inputs(resource).unwrap_or_default().iter().any(|input| input.path == *path)
 }

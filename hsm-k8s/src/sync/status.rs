@@ -1,5 +1,6 @@
 //! What a resource's status says.
 
+use hsm_core::SetId;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{ObjectReference, Secret},
@@ -29,6 +30,8 @@ pub(super) struct Finding {
     pub(super) hsm_checksum: Option<Option<String>>,
     /// If the Secret holds what was read.
     pub(super) delivered: Option<Delivered>,
+    /// The set that the Secret is proven to come from, even if nothing is delivered.
+    pub(super) set: Option<SetId>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +39,11 @@ pub(super) struct Delivered {
     pub(super) checksum: Option<String>,
     /// The value for `syncedFor`.
     pub(super) request: Option<String>,
+    /// The value for `deliveredPaths`.
+    pub(super) paths: Option<Vec<String>>,
+    pub(super) salt: Option<[u8; 32]>,
+    /// Whether the Secret already held this data, from another set.
+    pub(super) is_adopted: bool,
 }
 
 impl SyncStatus {
@@ -80,16 +88,27 @@ pub(super) fn notice(before: Option<&HSMSecretStatus>, now: &HSMSecretStatus) ->
     }
 }
 
+impl From<String> for Finding {
+    fn from(cause: String) -> Self {
+        Self::new(SyncStatus::Error, cause)
+    }
+}
+
 impl Finding {
     pub(super) fn new(status: SyncStatus, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), hsm_checksum: None, delivered: None }
+        Self { status, message: message.into(), hsm_checksum: None, delivered: None, set: None }
+    }
+
+    pub(super) fn restoring() -> Self {
+        let message = "a restore has begun and not ended, so nothing is generated, changed or deleted; if it was cut short, run `kubectl hsm restore` again";
+        Self::new(SyncStatus::Pending, message)
     }
 
     /// The next status. `secret` is the Secret that the resource owns.
     pub(super) fn into_status(
         self,
         resource: &HSMSecret,
-        secret: Option<&Secret>,
+        secret: Option<ObjectReference>,
         now: Timestamp,
     ) -> HSMSecretStatus {
         let before = resource.status.clone().unwrap_or_default();
@@ -99,17 +118,29 @@ impl Finding {
         status.sync_status = Some(name.into());
         status.last_error = (!in_sync).then(|| self.message.clone());
         status.hsm_checksum = self.hsm_checksum.unwrap_or(status.hsm_checksum);
-        status.secret_ref = secret.map(reference);
+        let (uid, has_secret) = (secret.as_ref().map(|it| &it.uid), secret.is_some());
+        if uid != before.secret_ref.as_ref().map(|it| &it.uid) {
+            (status.delivered_set, status.delivered_paths) = (None, None);
+        }
+        status.secret_ref = secret;
+        if self.delivered.is_some() || self.set.is_some() && has_secret {
+            status.delivered_set = self.set.map(|id| id.to_string());
+        }
         match self.delivered {
-            Some(Delivered { checksum, request }) => {
-                (status.secret_checksum, status.synced_for) = (checksum, request)
+            Some(Delivered { checksum, request, paths, salt, is_adopted }) => {
+                if checksum != before.secret_checksum {
+                    let earlier = status.earlier_checksum.or(status.secret_checksum);
+                    status.earlier_checksum = earlier.filter(|_| is_adopted);
+                }
+                (status.secret_checksum, status.synced_for) = (checksum, request);
+                (status.delivered_paths, status.template_salt) = (paths, salt.map(hex::encode));
             }
-            None if secret.is_none() => status.secret_checksum = None,
+            None if !has_secret => (status.secret_checksum, status.earlier_checksum) = (None, None),
             None => {}
         }
         let moved = (&status.secret_checksum, &status.secret_ref)
             != (&before.secret_checksum, &before.secret_ref);
-        if moved && secret.is_some() || in_sync && status.sync_status != before.sync_status {
+        if moved && has_secret || in_sync && status.sync_status != before.sync_status {
             status.last_sync_time = Some(Time(now));
         }
 
@@ -119,7 +150,7 @@ impl Finding {
     }
 }
 
-fn reference(secret: &Secret) -> ObjectReference {
+pub(super) fn reference(secret: &Secret) -> ObjectReference {
     ObjectReference {
         api_version: Some("v1".into()),
         kind: Some("Secret".into()),

@@ -6,7 +6,7 @@ use hsm_core::SecretValue;
 use minijinja::machinery::ast::{self, BinOpKind, CallArg, Expr, Stmt, UnaryOpKind};
 
 use super::{
-    Fault,
+    Fault, Salting,
     functions::Functions,
     syntax,
     value::{Budget, Buffer, MAX_TEXT, Value},
@@ -24,12 +24,12 @@ pub(super) struct Renderer {
 }
 
 impl Renderer {
-    pub(super) fn new(values: &BTreeMap<String, SecretValue>, salt: &[u8; 32]) -> Self {
+    pub(super) fn new(values: &BTreeMap<String, SecretValue>, salting: Salting) -> Self {
         let data = values.iter().map(|(key, it)| (key.clone(), Value::Text(it.clone())));
         Self {
             data: Rc::new(data.collect()),
             scopes: Vec::new(),
-            functions: Functions::new(salt),
+            functions: Functions::new(salting),
             budget: Budget::default(),
             written: 0,
         }

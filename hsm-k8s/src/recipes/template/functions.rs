@@ -1,25 +1,32 @@
 //! What templates may call. `a | f(b)` is `f(a, b)`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use hsm_core::SecretValue;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::hmac;
 
 use super::{
-    Fault, json,
+    Fault, Salting, json,
     value::{Budget, Buffer, Value},
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const BCRYPT_COST: u32 = 10;
+const BCRYPT_BYTES: usize = 60;
+
+/// Whoever may edit the Secret chooses the earlier hashes, and each takes a bcrypt to check.
+const MOST_EARLIER_HASHES: usize = 16;
 
 pub(super) struct Functions {
     salt: hmac::Key,
+    earlier: Vec<SecretValue>,
     hashes: usize,
+    checks: usize,
 }
 
 impl Functions {
-    pub(super) fn new(salt: &[u8; 32]) -> Self {
-        Self { salt: hmac::Key::new(hmac::HMAC_SHA256, salt), hashes: 0 }
+    pub(super) fn new(Salting { seed, earlier }: Salting) -> Self {
+        Self { salt: hmac::Key::new(hmac::HMAC_SHA256, &seed), earlier, hashes: 0, checks: 0 }
     }
 
     pub(super) fn call(
@@ -74,8 +81,30 @@ impl Functions {
                 .map_err(|_| "bcrypt failed")
         };
         // The salt is public. Were it a fast hash of the password, guesses could bypass bcrypt.
-        join([user, &hash(&hash(user)?)?], ":")
+        let fresh = hash(&hash(user)?)?;
+        let earlier = hashes_of(user, &self.earlier);
+        let mut fits = |hash: &str| {
+            self.checks += 1;
+            self.checks <= MOST_EARLIER_HASHES && bcrypt::verify(password, hash).unwrap_or(false)
+        };
+        let kept = match earlier.contains(&fresh.as_str()) {
+            true => None,
+            false => earlier.into_iter().find(|hash| fits(hash)),
+        };
+        join([user, kept.unwrap_or(&fresh)], ":")
     }
+}
+
+/// The hashes, of the kind that we make, that these texts give a user.
+fn hashes_of<'a>(user: &str, texts: &'a [SecretValue]) -> Vec<&'a str> {
+    let start = format!("{user}:$2y${BCRYPT_COST}$");
+    let is_in_a_name = |it: char| it.is_alphanumeric() || "-_.@".contains(it);
+    let mut hashes = Vec::new();
+    for text in texts.iter().filter_map(|it| str::from_utf8(it.expose()).ok()) {
+        let lines = text.match_indices(&start).filter(|it| !text[..it.0].ends_with(is_in_a_name));
+        hashes.extend(lines.filter_map(|(at, _)| text[at + user.len() + 1..].get(..BCRYPT_BYTES)));
+    }
+    hashes
 }
 
 fn join<'a>(parts: impl IntoIterator<Item = &'a str>, between: &str) -> Result<Value, Fault> {

@@ -15,6 +15,13 @@ use std::collections::BTreeMap;
 
 use hsm_core::SecretValue;
 
+/// What keeps a salted hash the same from one rendering to the next.
+pub(crate) struct Salting {
+    pub(crate) seed: [u8; 32],
+    /// Earlier output. A hash in it stays while it fits the password, whatever its seed was.
+    pub(crate) earlier: Vec<SecretValue>,
+}
+
 /// Why a template failed. It may quote the template, never a value.
 struct Fault {
     cause: String,
@@ -61,9 +68,9 @@ pub(crate) fn check(key: &str, text: &str) -> Result<(), String> {
 pub(crate) fn render(
     templates: &BTreeMap<String, String>,
     values: &BTreeMap<String, SecretValue>,
-    salt: &[u8; 32],
+    salting: Salting,
 ) -> Result<BTreeMap<String, SecretValue>, String> {
-    let mut renderer = eval::Renderer::new(values, salt);
+    let mut renderer = eval::Renderer::new(values, salting);
     let outputs = templates.iter().map(|(key, text)| {
         Ok((key.clone(), renderer.render(text).map_err(|fault| fault.describe(key))?))
     });

@@ -16,7 +16,8 @@ fn run(text: &str) -> Result<String, String> {
         ("tls.pem", bundle.into()),
     ];
     let values = values.map(|(key, value)| (key.to_owned(), value)).into();
-    let made = render(&[("out.json".into(), text.into())].into(), &values, &[7; 32])?;
+    let salting = Salting { seed: [7; 32], earlier: Vec::new() };
+    let made = render(&[("out.json".into(), text.into())].into(), &values, salting)?;
     Ok(String::from_utf8(made["out.json"].expose().into()).expect("text"))
 }
 
@@ -121,6 +122,21 @@ fn a_docker_config_keeps_the_port_and_the_password() {
     let entry = &config["auths"]["registry.example.test:5000"];
     assert_eq!(entry["password"], PASSWORD);
     assert_eq!(entry["auth"], BASE64_STANDARD.encode(format!("me:{PASSWORD}")));
+}
+
+#[test]
+fn an_earlier_hash_stays_while_it_fits_its_user_and_password() {
+    let line = |user: &str, password: &str, seed, earlier: &str| {
+        let text = format!("{{{{ htpasswd('{user}', '{password}') }}}}");
+        let salting = Salting { seed: [seed; 32], earlier: vec![earlier.into()] };
+        let made = render(&[("out".into(), text)].into(), &BTreeMap::new(), salting);
+        String::from_utf8(made.expect("rendered")["out"].expose().into()).expect("text")
+    };
+    let (old, new) = (line("me", "p", 1, ""), line("me", "p", 2, ""));
+    assert_ne!(old, new);
+    assert_eq!(line("me", "p", 2, &format!("ho{new}\nme:$2y$10$ü\n{old}\n")), old);
+    assert_eq!(line("me", "p", 2, &format!("ho{old}")), new, "another user's");
+    assert_eq!(line("me", "q", 2, &old), line("me", "q", 2, ""), "another password's");
 }
 
 #[test]

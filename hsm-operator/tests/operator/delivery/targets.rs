@@ -143,6 +143,12 @@ fn it_goes_with_its_source_only_if_that_was_deleted(scene: &Scene) -> Result<()>
     scene.dev.api.put("fleeting", data.clone())?;
     scene.ask("fleeting", spec("fleeting"), "InSync", "")?;
     scene.ask("fleeting", spec("mistyped"), "OutOfSync", "keeps its last content")?;
+    let behind_an_absent_one = |path| {
+        let sources = json!([{ "path": "never-stored", "optional": true }, { "path": path }]);
+        json!({ "sources": sources, "target": { "deleteWithSource": true } })
+    };
+    scene.ask("fleeting", behind_an_absent_one("fleeting"), "InSync", "")?;
+    scene.ask("fleeting", behind_an_absent_one("mistyped"), "OutOfSync", "at mistyped any more")?;
     scene.ask("fleeting", spec("fleeting"), "InSync", "")?;
     scene.dev.api.secret("DELETE", "fleeting", "")?;
     await_gone(scene, "secret fleeting")?;

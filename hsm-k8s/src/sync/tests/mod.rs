@@ -1,0 +1,5 @@
+//! The plan's decisions, with no cluster and no devices.
+
+mod deletion;
+mod origin;
+mod world;
