@@ -3,6 +3,7 @@
 mod examples;
 mod generating;
 mod push;
+mod recovery;
 mod rights;
 mod shaping;
 mod share;
