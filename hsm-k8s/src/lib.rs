@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod admission;
+mod agreement;
 mod backups;
 mod cache;
 mod crds;
