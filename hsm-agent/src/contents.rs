@@ -42,6 +42,8 @@ impl Contents {
             Vec::new()
         };
         let mut whole = objects.iter().all(|object| object.value.is_some());
+        // A restore that has not ended leaves half a store.
+        whole &= set.is_none_or(|set| set.restoring.is_none());
         // Nothing accounts for the ghosts of a token that has no header.
         whole &= inventory.state != DeviceState::Blank || token.info().await?.ghosts == 0;
         for resolved in hsm_legacy::resolve(&[(String::new(), objects)]) {

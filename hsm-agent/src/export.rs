@@ -29,7 +29,7 @@ pub(crate) async fn run(args: Export) -> Result<()> {
 
     let (mut backup, whole) = (Backup::default(), contents.is_whole());
     backup.secrets = contents.secrets;
-    backup.incomplete = (!whole).then(|| "its token may have lost a secret".into());
+    backup.incomplete = (!whole).then(|| "its token is damaged, or was being restored".into());
     ensure!(
         !backup.secrets.is_empty(),
         "the token holds no secret that can be read, so no backup is made"
@@ -44,7 +44,7 @@ pub(crate) async fn run(args: Export) -> Result<()> {
     tracing::info!(secrets = backup.secrets.len(), file = %args.output.display(), "the backup is written");
     ensure!(
         whole,
-        "the backup has all that can be read, but the token may have lost a secret; export another \
+        "the backup has all that can be read, but the token may have lost a secret or is in mid-restore; export another \
          too"
     );
     Ok(())

@@ -78,7 +78,10 @@ fn ask_for_pin() -> Result<Pin> {
 
 fn list(contents: &Contents) -> Result<()> {
     print(String::from_iter(contents.secrets.keys().map(|path| format!("{path}\n"))).as_bytes())?;
-    ensure!(contents.is_whole(), "the token may have lost a secret; list another one too");
+    ensure!(
+        contents.is_whole(),
+        "the token may have lost a secret or is in mid-restore; list another one too"
+    );
     Ok(())
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct Link {
     /// How the last poll ended, if one has.
     pub(crate) contact: Option<Result<(), DeviceError>>,
     /// The session whose losses the user has accepted. Further damage begins another.
-    loss_accepted: Option<SessionId>,
+    pub(crate) loss_accepted: Option<SessionId>,
     polls_sent: u64,
     polls_ended: u64,
     /// The polls that had been sent when the voters last changed.

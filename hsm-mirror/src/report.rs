@@ -1,8 +1,12 @@
 //! What the mirror says about the set and its devices.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
-use hsm_core::{Capacity, DeviceError, DeviceId, SetConfig};
+use hsm_core::{Capacity, DeviceError, DeviceId, RecordFormat, SetConfig};
 
 use crate::Error;
 
@@ -18,8 +22,27 @@ pub struct Report {
     pub writes: Result<(), Error>,
     /// The members that don't answer, and were not given up.
     pub missing: BTreeSet<DeviceId>,
+    /// The members when a quorum last answered, those that are away now included.
+    pub last_members: BTreeMap<DeviceId, Member>,
     /// Each device, in the order of their links.
     pub devices: Vec<DeviceReport>,
+}
+
+/// What was known of a member when it last answered.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its name in the configuration; empty if it was never heard.
+    pub name: String,
+    /// The latest format of records that it kept.
+    pub format: RecordFormat,
+}
+
+impl Member {
+    /// A member with this name that keeps this format.
+    pub fn new(name: impl Into<String>, format: RecordFormat) -> Self {
+        Self { name: name.into(), format }
+    }
 }
 
 /// One device, as last heard.
@@ -69,6 +92,8 @@ pub enum Advice {
     },
     /// The joining device is too small. Remove it.
     Withdraw(String),
+    /// The joining device does not answer. Bring it back, or remove it.
+    AwayWhileJoining(DeviceId),
     /// A restore has begun and not ended. Run it again, or end it.
     FinishRestore,
     /// No set can be served, but these devices hold secrets. Export them, and restore that onto

@@ -1,13 +1,16 @@
 //! What an installation remembers of its set, apart from the devices.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::future::BoxFuture;
-use hsm_core::{DeviceId, SetId};
+use hsm_core::{DeviceId, RecordFormat, SetId};
 use hsm_mirror::Mirror;
 use tokio::task::JoinSet;
 
-use crate::{Error, Store, driver::Command};
+use crate::{Error, Member, Store, driver::Command};
 
 /// The set that an installation serves. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,13 +21,38 @@ pub struct Binding {
     /// Former members, which would pass for the set if they returned while the others are away.
     pub given_up: BTreeSet<DeviceId>,
     /// The members when a quorum last answered. A survivor that was away may not know them all.
-    pub members: BTreeSet<DeviceId>,
+    pub members: BTreeMap<DeviceId, Member>,
 }
 
 impl Binding {
     /// To this set, with none of its devices known.
     pub fn new(set: SetId) -> Self {
-        Self { set, given_up: BTreeSet::new(), members: BTreeSet::new() }
+        Self { set, given_up: BTreeSet::new(), members: BTreeMap::new() }
+    }
+
+    /// The devices as text, one on each line: `member ID FORMAT NAME` or `given-up ID`.
+    pub fn devices_as_text(&self) -> String {
+        let members = self.members.iter().map(|(id, Member { name, format, .. })| {
+            format!("member {id} {} {}\n", *format as u8, name.replace(char::is_control, " "))
+        });
+        members.chain(self.given_up.iter().map(|id| format!("given-up {id}\n"))).collect()
+    }
+
+    /// The inverse of [`Binding::devices_as_text`]; `None` if a line is malformed.
+    pub fn from_text(set: SetId, devices: &str) -> Option<Self> {
+        let mut binding = Self::new(set);
+        for line in devices.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
+                ["given-up", id] => drop(binding.given_up.insert(id.parse().ok()?)),
+                ["member", id, format, ref name @ ..] => {
+                    let format = RecordFormat::from_number(format.parse().ok()?);
+                    let member = Member::new(name.concat(), format.unwrap_or(RecordFormat::LATEST));
+                    binding.members.insert(id.parse().ok()?, member);
+                }
+                _ => return None,
+            }
+        }
+        Some(binding)
     }
 
     pub(crate) fn of(set: SetId, mirror: &Mirror) -> Self {

@@ -188,16 +188,24 @@ impl Driver {
         }
         self.carry_out_actions();
         // A lone survivor in a new installation is pinned only now that the others are given up.
-        let about_to_change = || self.held.first().and_then(|_| self.must_keep_first());
-        if let Some(set) = self.pinned.borrow().or_else(about_to_change).filter(|_| is_owner) {
+        let is_due = self.pinned.borrow().is_some() || !self.held.is_empty();
+        if is_owner
+            && is_due
+            && let Some(set) = self.served_set()
+        {
             self.keeper.catch_up(set, &self.mirror);
         }
         self.observers.retain_mut(|observer| !observer(&self.mirror));
     }
 
+    /// The pinned set, or else the one in sight.
+    fn served_set(&self) -> Option<SetId> {
+        self.pinned.borrow().or_else(|| Some(self.mirror.report().set?.id))
+    }
+
     /// The set, if a restart would forget a device that it has given up.
     fn must_keep_first(&self) -> Option<SetId> {
-        self.keeper.lacks(self.mirror.given_up()).then(|| Some(self.mirror.report().set?.id))?
+        self.keeper.lacks(self.mirror.given_up()).then(|| self.served_set())?
     }
 
     fn carry_out_actions(&mut self) {
@@ -268,7 +276,8 @@ impl Driver {
             Command::Replace(devices) => {
                 self.next_devices = Some((devices, Instant::now() + LAST_CALL));
             }
-            Command::Follow(binding) if *self.pinned.borrow() == Some(binding.set) => {
+            Command::Follow(binding) if self.served_set() == Some(binding.set) => {
+                self.pinned.send_replace(Some(binding.set));
                 self.mirror.recall(&binding.members, &binding.given_up);
                 self.keeper.kept = Some(binding);
             }

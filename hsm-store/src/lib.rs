@@ -17,7 +17,7 @@ pub use binding::Binding;
 pub use builder::StoreBuilder;
 pub use hsm_mirror::{
     Advice, Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing, MAX_HISTORY,
-    Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
+    Member, Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
 };
 pub use migration::{MigrationDevice, MigrationPlan};
 pub use pin::PinPlan;

@@ -285,7 +285,9 @@ impl Api {
     pub(crate) async fn names(&mut self, query: &str) -> Result<Vec<String>> {
         let Listing { names, stale, omission } = self.list(query).await?;
         if stale {
-            crate::output::note("too few devices answer to prove that the list is complete");
+            crate::output::note(
+                "the list may be incomplete: too few devices answer, or a restore is under way",
+            );
         }
         omission.iter().for_each(|omission| crate::output::note(omission));
         Ok(names)

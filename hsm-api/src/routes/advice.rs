@@ -1,6 +1,6 @@
 //! What is wrong with the set, each with the command and the request that mend it.
 
-use hsm_core::Policy;
+use hsm_core::{DeviceId, Policy};
 use hsm_store::{Advice, DeviceReport, Error, Report, Standing};
 
 use super::status::ids;
@@ -9,7 +9,7 @@ pub(super) fn advice(report: &Report, of_the_set: &[Advice]) -> Vec<String> {
     let outage = report.writes.as_ref().and(report.reads.as_ref()).err();
     let outage = outage.filter(|error| **error != Error::Restoring);
     let mut advice = Vec::from_iter(outage.map(Error::to_string));
-    advice.extend(of_the_set.iter().filter_map(in_words));
+    advice.extend(of_the_set.iter().filter_map(|it| in_words(it, report)));
     let Some(set) = &report.set else { return advice };
     match (set.voters.members.len(), set.voters.policy) {
         (1, _) => advice.push("a set of one has no second copy; add two devices".into()),
@@ -24,19 +24,28 @@ pub(super) fn advice(report: &Report, of_the_set: &[Advice]) -> Vec<String> {
     advice
 }
 
-fn in_words(advice: &Advice) -> Option<String> {
+fn in_words(advice: &Advice, report: &Report) -> Option<String> {
     Some(match advice {
         Advice::GiveUp(missing) => {
+            let named = |id: &DeviceId| match report.last_members.get(id) {
+                Some(member) if !member.name.is_empty() => format!("{} ({id})", member.name),
+                _ => id.to_string(),
+            };
+            let names = Vec::from_iter(missing.iter().map(named)).join(", ");
             let missing = ids(missing).join(",");
             format!(
-                "members are missing; if they are gone for good: `kubectl hsm device remove --lost {missing}`, or: DELETE /api/v1/hsm/devices/{missing}?lost=true"
+                "members are missing, namely {names}; bring back any that you can, as it may hold the \
+                 last copy of a write. If all are gone for good: `kubectl hsm device remove --lost {missing}`, or: DELETE /api/v1/hsm/devices/{missing}?lost=true"
             )
         }
         Advice::AcceptLoss(devices) => format!(
-            "records may be lost on {}, and no other device can tell which; restore a backup if you \
-             have one, and then go on with what is left: `kubectl hsm device accept-loss`, or: POST \
-             /api/v1/hsm/accept-loss",
-            devices.join(", ")
+            "records may be lost on {}, and no other device can tell which; {}go on with what is \
+             left: `kubectl hsm device accept-loss`, or: POST /api/v1/hsm/accept-loss",
+            devices.join(", "),
+            if report.writes.is_ok() { "restore a backup if you have one, and then " } else { "" },
+        ),
+        Advice::AwayWhileJoining(id) => format!(
+            "a device that was joining does not answer; bring it back, or withdraw it: `kubectl hsm device remove {id}`"
         ),
         Advice::Replace { device, objects, .. } => format!(
             "device {device} is too small for what the others hold, by {objects} objects; plug in a \
@@ -80,7 +89,8 @@ fn about_a_device(device: &DeviceReport, doubt_is_covered: bool) -> Option<Strin
         ),
         Standing::Outdated => format!("device {name} {standing}; upgrade its agent"),
         _ => format!(
-            "device {name} {standing}, and is left alone; to use it, erase it by initialising it again"
+            "device {name} {standing}, and is left alone; it may hold writes that the set lacks, so \
+             save them with `hsm-agent export` before you erase it by initialising it again"
         ),
     })
 }

@@ -56,14 +56,19 @@ pub(super) async fn accept_loss(State(api): State<Shared>) -> Answer {
 }
 
 fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
-    match report.devices.iter().find(|device| device.name == name) {
-        Some(device) => device.id.ok_or_else(|| {
+    let listed = report.devices.iter().find(|device| device.name == name);
+    // A stick that has taken the name of a missing member is not that member.
+    let is_silent = listed.is_none_or(|device| !device.present);
+    let last_known = report.last_members.iter().find(|(_, it)| is_silent && it.name == name);
+    match (listed.and_then(|device| device.id).or(last_known.map(|(id, _)| *id)), listed) {
+        (Some(id), _) => Ok(id),
+        (None, Some(_)) => {
             let message = format!(
                 "device {name} has told no id; give the member's id, from GET /api/v1/hsm/devices"
             );
-            Failure::new(StatusCode::NOT_FOUND, "device_not_found", message)
-        }),
-        None => {
+            Err(Failure::new(StatusCode::NOT_FOUND, "device_not_found", message))
+        }
+        (None, None) => {
             name.parse().map_err(|_| Error::from(SetRefusal::UnknownDevice(name.into())).into())
         }
     }

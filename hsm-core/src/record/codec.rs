@@ -32,7 +32,7 @@ const BEST_RATIO: usize = 1032;
 pub enum RecordFormat {
     /// That of the first release.
     V1 = 1,
-    /// Adds the mark of a restore to the set's record.
+    /// Adds the mark of a restore, and the count of losses, to the set's record.
     V2 = 2,
 }
 

@@ -29,6 +29,8 @@ pub struct SetConfig {
     pub format: RecordFormat,
     /// Names the restore that has begun and not ended. It needs [`RecordFormat::V2`].
     pub restoring: Option<String>,
+    /// How often the user has gone on without writes that may be lost. It needs [`RecordFormat::V2`].
+    pub losses: u32,
     pub(crate) checksum_key: SecretValue,
 }
 
@@ -80,8 +82,16 @@ impl SetConfig {
             migrating: false,
             format: RecordFormat::V1,
             restoring: None,
+            losses: 0,
             checksum_key,
         }
+    }
+
+    /// Names the set between two losses; it is the id until the first. What was read under another
+    /// lineage may be newer than anything that the set holds now.
+    pub fn lineage(&self) -> SetId {
+        let id = u128::from_be_bytes(*self.id.as_bytes());
+        SetId::from_bytes(id.wrapping_add(self.losses.into()).to_be_bytes())
     }
 
     /// Each group whose quorum is needed.

@@ -237,7 +237,7 @@ pub(super) async fn read(store: &Store, path: &SecretPath) -> Result<Stored, Str
     let unproven = |error| format!("the devices can't tell what {path} holds: {error}");
     let found = store.get_with(path, Staleness::Refuse).await.map_err(unproven)?;
     let content = found.secret.ok_or_else(|| format!("no secret is stored at {path}"))?;
-    Ok(Stored { content, set: found.set.map(|it| it.id) })
+    Ok(Stored { content, set: found.set.map(|it| it.lineage()) })
 }
 
 /// Makes it if its absence is proven and `may_make` agrees, once even among rivals.
@@ -252,7 +252,7 @@ pub(super) async fn signer(
         let set = found.set.ok_or(
             "no signing key is made on devices that hold no set yet; restore a backup, or write any secret first",
         )?;
-        may_make(set.id)?;
+        may_make(set.lineage())?;
         let signer = Signer::generate().map_err(|error| error.to_string())?;
         match store.write(&path, Edit::Put(signer), Condition::Absent).await {
             Ok(_) | Err(hsm_store::Error::ConditionFailed { .. }) => {}

@@ -1,7 +1,7 @@
 //! The set that an installation serves, in a ConfigMap that its replicas share.
 
 use futures::StreamExt;
-use hsm_core::{DeviceId, SetId};
+use hsm_core::SetId;
 use hsm_store::{Binding, Store};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -14,8 +14,7 @@ use crate::{Error, cache::named, describe, status::unless_overtaken};
 
 const SET_MAP: &str = "hsm-secrets-set";
 const SET_FIELD: &str = "id";
-const MEMBERS_FIELD: &str = "members";
-const GIVEN_UP_FIELD: &str = "givenUp";
+const DEVICES_FIELD: &str = "devices";
 
 fn failed(cause: String) -> Error {
     Error::State("the ConfigMap hsm-secrets-set", cause)
@@ -26,21 +25,13 @@ fn binding_in(map: &ConfigMap) -> Result<Binding, Error> {
     let set = field(SET_FIELD).trim().parse();
     let set =
         set.map_err(|_| failed("it holds no id; delete it to pin the set in reach".into()))?;
-    let ids = |name| {
-        let ids: Result<_, _> = field(name).split_whitespace().map(str::parse).collect();
-        ids.map_err(|_| failed(format!("{name} holds something that is no id of a device")))
-    };
-    let mut binding = Binding::new(set);
-    (binding.members, binding.given_up) = (ids(MEMBERS_FIELD)?, ids(GIVEN_UP_FIELD)?);
-    Ok(binding)
+    Binding::from_text(set, field(DEVICES_FIELD))
+        .ok_or_else(|| failed(format!("a line of {DEVICES_FIELD} is malformed; mend or remove it")))
 }
 
 fn map_of(binding: &Binding, metadata: ObjectMeta) -> ConfigMap {
-    let lists = [(MEMBERS_FIELD, &binding.members), (GIVEN_UP_FIELD, &binding.given_up)];
-    let lists = lists.into_iter().filter(|(_, ids)| !ids.is_empty()).map(|(name, ids)| {
-        (name.into(), Vec::from_iter(ids.iter().map(DeviceId::to_string)).join("\n"))
-    });
-    let data = lists.chain([(SET_FIELD.into(), binding.set.to_string())]);
+    let data = [(SET_FIELD, binding.set.to_string()), (DEVICES_FIELD, binding.devices_as_text())];
+    let data = data.into_iter().map(|(field, text)| (field.into(), text));
     let metadata = ObjectMeta { name: Some(SET_MAP.into()), ..metadata };
     ConfigMap { metadata, data: Some(data.collect()), ..ConfigMap::default() }
 }

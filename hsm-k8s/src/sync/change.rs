@@ -54,7 +54,7 @@ impl Change {
             Some("it keeps its keys, though an optional source is absent")
         } else if self == Self::Drops && origin == Origin::AnotherSet {
             Some("it keeps the keys that the devices lack")
-        } else if content.has_generated_keys {
+        } else if content.has_generated_keys || resource.spec.generate.is_some() {
             Some("generated values do not replace its own")
         } else {
             None

@@ -55,7 +55,7 @@ pub(super) fn build(resource: &HSMSecret, content: &Content) -> Secret {
         ("hsm.j5t.io/source", metadata.source),
         ("hsm.j5t.io/created-at", metadata.created_at),
         (REVISION, revisions.collect::<Vec<_>>().join(",")),
-        (SET, content.set.as_ref().map(|set| set.id.to_string()).unwrap_or_default()),
+        (SET, content.set.as_ref().map(|set| set.lineage().to_string()).unwrap_or_default()),
         (OWNER, if target.orphan { resource.name_any() } else { String::new() }),
     ];
     let annotations = annotations.into_iter().filter(|(_, text)| !text.is_empty());

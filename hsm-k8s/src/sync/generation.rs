@@ -156,7 +156,7 @@ async fn check_other_readers(
         // A resource that would not be served must not be able to stop the others.
         let reader = context.resources.get(&key).filter(|it| {
             key != ours
-                && !accepts(&**it, intent.set.id)
+                && !accepts(&**it, intent.set.lineage())
                 && context.options.selects(it.spec.parent_ref.as_ref())
                 && context.policies.check(Right::Sync, &key.namespace, intent.path).is_ok()
                 && is_object_name(&spec::target(it).name)

@@ -1,6 +1,7 @@
 //! Which set a Secret came from, and what may not happen to one from another. It does no I/O.
 //!
-//! After the loss of all devices, such a Secret may be the last copy of its values.
+//! After the loss of all devices, such a Secret may be the last copy of its values. A set that has
+//! gone on without writes that may be lost counts as another one too: see `SetConfig::lineage`.
 
 use hsm_core::{Revision, SecretPath, SetConfig};
 use k8s_openapi::api::core::v1::Secret;
@@ -38,7 +39,7 @@ impl Origin {
     ) -> Self {
         let in_status = status_of(resource, secret).and_then(|it| it.delivered_set.as_ref());
         match (stamp(resource, secret).or(in_status), set) {
-            (Some(noted), Some(set)) if *noted == set.id.to_string() => Self::ThisSet,
+            (Some(noted), Some(set)) if *noted == set.lineage().to_string() => Self::ThisSet,
             (Some(_), _) => Self::AnotherSet,
             (None, Some(set)) if has_traces_of(set, revisions, resource, secret) => Self::ThisSet,
             (None, _) => Self::Unknown,
@@ -54,12 +55,14 @@ impl Origin {
     ) -> Result<(), String> {
         let origin = match self {
             Self::ThisSet => return Ok(()),
-            _ if set.is_some_and(|set| accepts(resource, set.id)) => return Ok(()),
-            Self::AnotherSet => "came from another set",
+            _ if set.is_some_and(|set| accepts(resource, set.lineage())) => return Ok(()),
+            Self::AnotherSet => "came from another set, or from before a loss,",
             Self::Unknown => "is not known to come from this set",
         };
         let way_out = match set {
-            Some(set) => format!("give it up with {}", how_to_accept(&agreeing(resource), set.id)),
+            Some(set) => {
+                format!("give it up with {}", how_to_accept(&agreeing(resource), set.lineage()))
+            }
             None => "delete the Secret".into(),
         };
         Err(format!(

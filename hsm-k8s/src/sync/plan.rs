@@ -102,7 +102,7 @@ pub(super) fn plan(
         };
     plan.finding.hsm_checksum = Some(content.checksum());
     if plan.finding.delivered.is_some() || matches!(existing, Some((_, Origin::ThisSet))) {
-        plan.finding.set = set.map(|it| it.id);
+        plan.finding.set = set.map(|it| it.lineage());
     }
     plan
 }
@@ -217,7 +217,7 @@ fn obstacle(
     }
     // A Secret that only learns of its new set has nothing to hold back.
     let names_the_set =
-        origin::stamp(resource, existing) == set.map(|it| it.id.to_string()).as_ref();
+        origin::stamp(resource, existing) == set.map(|it| it.lineage().to_string()).as_ref();
     if (change != Change::None || names_the_set) && is_held(resource, content, existing, origin) {
         return out_of_sync(
             "the stored secret has changed, and autoSync is off; to sync once, change an annotation of this resource",

@@ -27,6 +27,8 @@ impl Mirror {
             let devices = self.doubters().map(|(_, link)| link.name.clone());
             advice.push(Advice::AcceptLoss(devices.collect()));
         }
+        let away = config.joining.filter(|id| self.twins(*id).next().is_none());
+        advice.extend(away.map(Advice::AwayWhileJoining));
         // No other device can join before one that is too small is withdrawn.
         let first_about_room = advice.len();
         for link in &self.links {

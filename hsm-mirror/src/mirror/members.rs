@@ -46,7 +46,7 @@ impl Mirror {
         let mut next = SetConfig::clone(&config);
         match change {
             SetChange::RemoveLost(lost) => return self.remove_lost(id, arrival, &config, lost),
-            SetChange::AcceptLoss => return self.accept_loss(arrival, &config),
+            SetChange::AcceptLoss => return self.accept_loss(id, arrival, &config),
             SetChange::History(keep) if *keep > MAX_HISTORY => {
                 return Err(SetRefusal::HistoryTooLong(*keep).into());
             }

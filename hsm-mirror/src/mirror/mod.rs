@@ -3,6 +3,7 @@
 mod advice;
 mod bodies;
 mod members;
+mod memory;
 mod migration;
 mod reading;
 mod repair;
@@ -26,7 +27,7 @@ use self::{
     reading::Scan, repair::Repair, rounds::Round, term::Ownership, votes::Grade, watch::Watch,
 };
 use crate::{
-    Action, Error, LinkId, Reply, Request, RequestId,
+    Action, Error, LinkId, Member, Reply, Request, RequestId,
     link::{Link, Mark},
     view::View,
 };
@@ -65,7 +66,7 @@ pub struct Seed {
     checksum_key: SecretValue,
     pinned: Option<SetId>,
     given_up: BTreeSet<DeviceId>,
-    last_members: BTreeSet<DeviceId>,
+    last_members: BTreeMap<DeviceId, Member>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,8 +2,8 @@
 
 use hsm_core::{Policy, RecordKey, SecretPath, SetConfig, Stamp};
 
-use super::{Arrival, Halt, Mirror, votes::Grade};
-use crate::{Error, Found, Listing, Staleness, Verdict, Vote};
+use super::{Arrival, Halt, Mirror, survivors::survivors, votes::Grade};
+use crate::{Error, Found, Listing, Staleness, Verdict};
 
 /// A listing in progress. Each path is decided once, so steady writes can't keep it from ending.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -173,16 +173,15 @@ impl Mirror {
         able.err().unwrap_or_else(|| Error::Unreadable(path.clone())).into()
     }
 
-    /// The newest copy that a member in reach holds.
+    /// The newest copy that a member in reach holds, even one that can't vote.
     pub(super) fn newest_copy(
         &self,
         arrival: &Arrival,
         config: &SetConfig,
         key: &RecordKey,
     ) -> Option<Stamp> {
-        let members = config.groups().flat_map(|group| &group.members);
-        let votes = members.map(|id| self.vote(*id, key, Grade::Fresh(arrival)));
-        votes.filter_map(Vote::answer).max().flatten()
+        let members = survivors(config).flat_map(|id| self.twins(id));
+        members.filter_map(|(at, link)| Grade::Fresh(arrival).answer(at, link, key)).max().flatten()
     }
 
     fn newest_secret(

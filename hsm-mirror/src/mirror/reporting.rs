@@ -16,6 +16,7 @@ impl Mirror {
             reads: self.check_reads(|_, _| true),
             writes: self.check_writes(|_, _| true),
             missing: self.config().map(|config| self.missing(config)).unwrap_or_default(),
+            last_members: self.last_members().clone(),
             devices: self.links.iter().map(|link| self.describe(link)).collect(),
         }
     }

@@ -48,19 +48,7 @@ impl Mirror {
         if config.migrating {
             return Err(Error::NotMigrated);
         }
-        let members = config.groups().flat_map(|group| &group.members).chain(&config.joining);
-        for id in members.filter(|id| config.format < RecordFormat::V2 && !config.lost.contains(id))
-        {
-            let mut links = self.links.iter().filter(|link| link.id() == Some(*id)).peekable();
-            let older = match links.peek() {
-                Some(_) => links.find(|link| !keeps_the_mark(link)).map(|link| link.name.clone()),
-                None => Some(id.to_string()),
-            };
-            if let Some(older) = older {
-                return Err(SetRefusal::OlderMember(older).into());
-            }
-        }
-        Ok(false)
+        self.older_member(config).map_or(Ok(false), |it| Err(SetRefusal::OlderMember(it).into()))
     }
 
     pub(super) fn begin_restore(

@@ -216,6 +216,9 @@ impl Mirror {
                 Err(Error::OutcomeUnknown) => drop(self.repair.doubtful.insert(key.clone())),
                 Err(_) => {}
             }
+            if result.is_err() && key == RecordKey::Set {
+                self.links.iter_mut().for_each(|link| link.loss_accepted = None);
+            }
             if let Some((id, reply)) = round.waiter {
                 self.finish(id, result.map(|()| reply));
             }

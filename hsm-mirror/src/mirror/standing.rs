@@ -4,34 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use hsm_core::{DeviceId, DeviceState, Record, RecordFormat, RecordKey, SetConfig, SetId};
 
-use super::{Arrival, Halt, Mirror, survivors::survivors};
+use super::{Arrival, Halt, Mirror};
 use crate::{Action, Error, Standing, link::Link, view::View};
 
 impl Mirror {
     pub(super) fn config(&self) -> Option<&Arc<SetConfig>> {
         self.set.as_ref()?.set()
-    }
-
-    /// The devices that this mirror knows to have been given up. Only the members' records say so,
-    /// and those may be out of reach when the others return. So keep this beside the pinned set
-    /// before making another [`Call::Change`](crate::Call::Change), and hand it to each new mirror.
-    pub fn given_up(&self) -> &BTreeSet<DeviceId> {
-        &self.seed.given_up
-    }
-
-    /// The members when a quorum last answered. A survivor that was away while they changed does
-    /// not know them all, so keep this too.
-    pub fn last_members(&self) -> &BTreeSet<DeviceId> {
-        &self.seed.last_members
-    }
-
-    /// Takes what [`Mirror::last_members`] and [`Mirror::given_up`] said in an earlier mirror, or
-    /// in another replica.
-    pub fn recall(&mut self, members: &BTreeSet<DeviceId>, given_up: &BTreeSet<DeviceId>) {
-        self.seed.last_members.clone_from(members);
-        self.seed.given_up.extend(given_up);
-        self.review_standings();
-        (self.repair.rescan, self.stirred) = (true, true);
     }
 
     /// The set that answers a request; `None` if every device has proven to be blank.
@@ -106,12 +84,7 @@ impl Mirror {
             }
         }
 
-        if let Some(config) = self.config().cloned()
-            && self.seed.last_members.iter().ne(&config.voters.members)
-            && self.check_read_quorum(&config, |_, _| true).is_ok()
-        {
-            self.seed.last_members = survivors(&config).collect();
-        }
+        self.note_members();
 
         let holds_set = |link: &Link| link.entry(&RecordKey::Set).is_some();
         if self.seed.pinned.is_none()

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use hsm_core::{DeviceId, Group, Policy, Record, RecordKey, SetConfig};
+use hsm_core::{DeviceId, Group, Policy, Record, RecordFormat, RecordKey, SetConfig};
 
 use super::{
     Arrival, Halt, Mirror,
@@ -43,8 +43,8 @@ impl Mirror {
         // With no quorum, the record in sight may be from before these joined.
         let answers =
             |id: &DeviceId| self.links.iter().any(|it| it.is_up() && it.id() == Some(*id));
-        let later =
-            self.seed.last_members.difference(&self.seed.given_up).filter(|id| !answers(id));
+        let known = self.seed.last_members.keys().filter(|id| !self.seed.given_up.contains(id));
+        let later = known.filter(|id| !answers(id));
         listed.chain(later.copied()).collect()
     }
 
@@ -81,7 +81,7 @@ impl Mirror {
             if !config.has_voter(device)
                 && config.joining != Some(device)
                 && !config.lost.contains(&device)
-                && !self.seed.last_members.contains(&device)
+                && !self.seed.last_members.contains_key(&device)
             {
                 return Err(SetRefusal::NotAMember(device).into());
             }
@@ -103,7 +103,18 @@ impl Mirror {
         }
         // A member that is only away may hold the last copy of an acknowledged write.
         self.check_none_is_missing(config, lost)?;
+        if self.check_read_quorum(config, present).is_err() {
+            self.count_a_loss(&mut next);
+        }
         self.go_on_with_survivors(id, arrival, config, next)
+    }
+
+    /// Notes in the set's next record that writes may be gone, if every member can keep that note.
+    pub(super) fn count_a_loss(&self, next: &mut SetConfig) {
+        if self.older_member(next).is_none() {
+            next.format = next.format.max(RecordFormat::V2);
+            next.losses = next.losses.wrapping_add(1);
+        }
     }
 
     /// Moves to the voters of `next`. Every member that is not lost there must be in reach.

@@ -81,7 +81,7 @@ impl Mirror {
     }
 
     /// Takes over for a request, but only once, so that two rivals don't duel for ever.
-    pub(super) fn claim_for(&mut self, arrival: &Arrival) -> Result<(), Halt> {
+    fn claim_for(&mut self, arrival: &Arrival) -> Result<(), Halt> {
         match self.ownership.term {
             Some(_) => {}
             None if self.ownership.standing_by => return Err(Error::NotOwner.into()),

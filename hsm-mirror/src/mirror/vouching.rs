@@ -16,21 +16,30 @@ use super::{
     Arrival, Halt, Mirror,
     votes::{Grade, may_vote},
 };
-use crate::{Change, LinkId, Reply, Verdict, link::Link};
+use crate::{Change, LinkId, Reply, RequestId, Standing, Verdict, link::Link};
 
 impl Mirror {
     pub(super) fn accept_loss(
         &mut self,
+        id: RequestId,
         arrival: &Arrival,
         config: &SetConfig,
     ) -> Result<Reply, Halt> {
         self.check_none_is_missing(config, &BTreeSet::new())?;
-        if self.doubters().next().is_some() {
-            self.claim_for(arrival)?;
-            self.links.iter_mut().filter(|link| link.takes_part()).for_each(Link::accept_loss);
-            self.repair.rescan = true;
+        if self.doubters().next().is_none() {
+            return Ok(Reply::Done);
         }
-        Ok(Reply::Done)
+        let members = self.links().filter(|(_, link)| link.standing == Standing::Member);
+        let members: Vec<_> = members.filter(|(_, it)| it.takes_part()).map(|(at, _)| at).collect();
+        self.own_each(arrival, &members)?;
+        let mut next = config.clone();
+        self.count_a_loss(&mut next);
+        // Nothing is vouched for until this round has ended, and its failure takes the excuses back.
+        let written = self.write_config(next, Some((id, Reply::Done)));
+        if matches!(written, Err(Halt::Handed)) {
+            self.links.iter_mut().filter(|link| link.takes_part()).for_each(Link::accept_loss);
+        }
+        written
     }
 
     /// The devices in reach whose doubt the set can lift.

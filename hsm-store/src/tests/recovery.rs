@@ -9,7 +9,7 @@ use super::{
     members::{change, formed, lost, standings},
     rack::{Damage, Plug, Rack, path, read, rest, secret},
 };
-use crate::{Advice, Error, SetChange, SetRefusal, Staleness, Standing, Store};
+use crate::{Advice, Binding, Error, SetChange, SetRefusal, Staleness, Standing, Store};
 
 fn db() -> RecordKey {
     path("db").into()
@@ -17,6 +17,10 @@ fn db() -> RecordKey {
 
 fn plug(rack: &Rack, devices: &[usize], plug: Plug) {
     devices.iter().for_each(|at| rack.plug(*at, plug));
+}
+
+async fn losses(store: &Store) -> u32 {
+    store.report().await.unwrap().set.unwrap().losses
 }
 
 /// The advice, once the set has done what it can by itself.
@@ -75,6 +79,7 @@ async fn a_loss_that_nobody_can_rule_out_lasts_until_it_is_accepted() {
         let store = rack.store(0..members).await;
         let last_copy = (damaged < members).then(|| "old".into());
         assert_eq!(read(&store, "db").await, Ok(last_copy));
+        assert_eq!(losses(&store).await, 1);
         assert!(store.list_with("", Staleness::Refuse).await.is_ok());
         assert_eq!(advice(&store).await, []);
     }
@@ -111,6 +116,21 @@ async fn devices_that_were_given_up_never_pass_for_the_set() {
     }
     rack.plug(2, Plug::In);
     assert_eq!(read(&rack.installation(0..3).await, "db").await, Ok(Some("new".into())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_installation_can_go_on_from_one_survivor_while_it_hears_of_its_own_note() {
+    let (rack, _) = formed(3, 3).await;
+    plug(&rack, &[0, 1], Plug::Out);
+    let store = rack.installation(0..3).await;
+    let echo = async {
+        while rack.shelf().binding.is_none() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        let binding = rack.shelf().binding.clone().unwrap();
+        store.follow(binding).await
+    };
+    assert_eq!(tokio::join!(store.configure(lost(&rack, &[0, 1])), echo), (Ok(()), Ok(())));
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,6 +181,28 @@ async fn nor_while_a_member_is_away_that_the_survivor_has_never_heard_of() {
     rack.plug(3, Plug::In);
     change(&store, lost(&rack, &[0, 1])).await;
     assert_eq!(read(&store, "db").await, Ok(Some("new".into())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_up_counts_as_a_loss_only_where_a_write_may_be_gone() {
+    for (members, gone, count) in [(2, &[0][..], 0), (3, &[0], 0), (3, &[0, 1], 1)] {
+        let (rack, store) = formed(members, members).await;
+        plug(&rack, gone, Plug::Out);
+        change(&store, lost(&rack, gone)).await;
+        assert_eq!(losses(&store).await, count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_installation_knows_a_member_that_is_away_by_its_name_and_its_format() {
+    let (rack, _) = formed(3, 3).await;
+    rest(&rack.installation(0..3).await).await;
+    let binding = rack.shelf().binding.clone().unwrap();
+    assert_eq!(Binding::from_text(binding.set, &binding.devices_as_text()), Some(binding));
+    rack.plug(2, Plug::Out);
+    let store = rack.installation(0..2).await;
+    assert_eq!(store.report().await.unwrap().last_members[&rack.id(2).unwrap()].name, "2");
+    store.begin_restore("id").await.unwrap();
 }
 
 /// Device 2 is too small for the 20 secrets that it has missed, and device 1 has been given up.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Api, Guard, escaped, is_refusal},
     cli::{Consent, Format},
-    output::{items, progress, say, structured, table, word},
+    output::{items, note, progress, say, structured, table, word},
 };
 
 /// The Go plugin's two shapes: which devices answer, and what each is.
@@ -184,7 +184,7 @@ pub(super) async fn accept_loss(api: &mut Api, consent: Consent) -> Result<()> {
     say!("These devices may have lost secrets: {devices}.");
     say!("Each path would get the newest copy that is left, which may be an earlier value.");
     say!(
-        "A path with no copy would be ABSENT: generated anew, or its Secret deleted, if a resource says so."
+        "A path with no copy would be ABSENT. Its Secret stays, until you agree for its resource."
     );
     say!("If you have a backup, `kubectl hsm restore` first brings such secrets back.");
     if consent.given("Accept the loss?")? {
@@ -197,6 +197,7 @@ pub(super) async fn accept_loss(api: &mut Api, consent: Consent) -> Result<()> {
 
 /// Asks for a change of members, and follows it for as long as it moves.
 async fn change(api: &mut Api, method: &str, target: &str) -> Result<()> {
+    const EXPLAINED_SECONDS: u32 = 3;
     const STALLED_SECONDS: u32 = 120;
     let mut report =
         api.call(method, &format!("/hsm/devices/{target}"), Guard::None, Value::Null).await?;
@@ -208,6 +209,10 @@ async fn change(api: &mut Api, method: &str, target: &str) -> Result<()> {
     while report["set"]["changing"] == true {
         stalled = if lag(&report) < least { 0 } else { stalled + 1 };
         least = least.min(lag(&report));
+        if stalled == EXPLAINED_SECONDS {
+            note("the change is recorded, and waits; you can leave with Ctrl-C");
+            items(&report["advice"]).iter().for_each(|advice| note(&word(advice)));
+        }
         ensure!(
             stalled < STALLED_SECONDS,
             "the change is recorded, but does not move; see `kubectl hsm doctor`"

@@ -57,11 +57,11 @@ fn examine(device: &Value) -> Vec<String> {
         problems.push(format!("device {name}: {error}; check the stick and its agent's log"));
     } else if let Some(lag @ 1..) = device["lag"].as_u64() {
         problems.push(format!(
-            "device {name} is {lag} records behind, and catches up by itself if it has the room"
+            "device {name} is {lag} records behind; it catches up by itself, given a quorum and the room"
         ));
     }
     // The operator's own advice covers a doubt that can be lifted.
-    if device["unreadable"] != 0 && device["inDoubt"] != true {
+    if device["standing"] == "member" && device["unreadable"] != 0 && device["inDoubt"] != true {
         problems.push(format!("device {name} holds records that it can't read; replace it, with `kubectl hsm device add` and `device remove {name}`"));
     }
     let room = |field| device["capacity"][field].as_u64();

@@ -96,6 +96,8 @@ struct WireSet {
     migrating: bool,
     #[prost(string, optional, tag = "9")]
     restoring: Option<String>,
+    #[prost(uint32, tag = "10")]
+    losses: u32,
 }
 
 #[derive(Message)]
@@ -230,6 +232,7 @@ impl From<&SetConfig> for WireSet {
             history: config.history,
             migrating: config.migrating,
             restoring: config.restoring.clone(),
+            losses: config.losses,
         }
     }
 }
@@ -248,6 +251,7 @@ impl TryFrom<WireSet> for SetConfig {
             migrating: wire.migrating,
             format: RecordFormat::V1,
             restoring: wire.restoring,
+            losses: wire.losses,
             checksum_key: SecretValue(wire.checksum_key),
         })
     }

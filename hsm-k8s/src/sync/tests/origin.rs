@@ -42,6 +42,11 @@ fn a_last_copy_is_kept_until_the_user_agrees_for_this_set() {
             json!({ "a": { "user": "app", "made": "anew" } }),
             "generated values",
         ),
+        (
+            json!({ "path": "b", "generate": { "keys": [{ "key": "extra" }] } }),
+            json!({ "b": { "user": "admin", "extra": "stored by hand, before a rotation" } }),
+            "generated values",
+        ),
     ];
     for (spec, new, cause) in table {
         for (variant, mut world) in variants(&spec).into_iter().enumerate() {

@@ -20,7 +20,7 @@ pub(super) fn give_up_the_missing_stick(site: &Site) -> Result<()> {
     let report = site.session(&site.replicas()?.0)?.api.get("/hsm/devices")?.data(200)?;
     let missing = report["missing"][0].as_str().context("no member is missing")?;
     site.plugin(&["device", "remove", "--lost", missing, "--yes"], "")?;
-    assert_eq!(binding(site)?["givenUp"], missing);
+    assert!(text(&binding(site)?["devices"]).contains(&format!("given-up {missing}")));
     Ok(())
 }
 
@@ -37,7 +37,8 @@ pub(super) fn restore_onto_a_new_stick(site: &Site, bus: &Bus, old: [(&str, u8);
 
     site.plugin(&["restore", &file, "--passphrase-file=-", "--yes"], "correct horse")?;
     let after = binding(site)?;
-    assert!(text(&after["id"]) != text(&before["id"]) && after["givenUp"].is_null(), "{after}");
+    assert!(text(&after["id"]) != text(&before["id"]), "{after}");
+    assert!(!text(&after["devices"]).contains("given-up"), "{after}");
     let (owner, other) = site.replicas()?;
     for replica in [owner, other] {
         let api = site.session(&replica)?.api;

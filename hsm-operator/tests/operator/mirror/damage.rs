@@ -211,3 +211,15 @@ fn a_full_disk_refuses_the_write_and_keeps_the_old_value() -> Result<()> {
     assert_eq!((paths(&dev)?, dev.api.read("db")?), (json!(["db"]), json!({ "k": "old" })));
     Ok(())
 }
+
+#[test]
+fn a_token_in_mid_restore_does_not_pass_for_a_whole_one() -> Result<()> {
+    let directory = scratch()?;
+    let mut dev = start(&directory, &["--devices", "1"])?;
+    dev.api.put("db", json!({ "k": "v" }))?;
+    dev.api.send("POST", "/hsm/restore", r#"{"id":"cut"}"#)?.data(200)?;
+    dev.kill_agent(0)?;
+    let refusal = paths_on(&dev, &directory.path().join("device-1")).expect_err("a refusal");
+    assert!(refusal.to_string().contains("in mid-restore"), "{refusal}");
+    Ok(())
+}

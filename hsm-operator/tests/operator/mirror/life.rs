@@ -101,7 +101,7 @@ fn devices_that_were_given_up_do_not_pass_for_the_set_after_a_restart() -> Resul
 
     let mut command = serve_command(&dev, directory.path());
     fs::create_dir(directory.path().join("serve"))?;
-    for file in ["set-id", "given-up"] {
+    for file in ["set-id", "set-devices"] {
         fs::copy(directory.path().join(file), directory.path().join("serve").join(file))?;
     }
     let (_successor, api) = serve(command.arg("--no-sync"), &dev, directory.path())?;

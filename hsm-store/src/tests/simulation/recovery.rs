@@ -116,6 +116,7 @@ impl Recovery {
                 self.has_lost_nothing = false;
                 SetChange::AcceptLoss
             }
+            Advice::AwayWhileJoining(id) => SetChange::Remove(*id),
             Advice::Withdraw(device) => remove(device),
             Advice::Replace { .. } if rng.bool() => return self.delete_fillers().await,
             Advice::Replace { device, .. } => {

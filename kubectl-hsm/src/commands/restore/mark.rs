@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use hsm_backup::Backup;
 use ring::digest;
 use serde_json::{Value, json};
@@ -57,19 +57,20 @@ async fn request(api: &mut Api, mut body: Value) -> Result<Marking> {
         body["sizes"] = json!({});
         answer = api.call("POST", ROUTE, Guard::None, body).await;
     }
-    match answer {
-        Ok(data) => Ok(Marking::Marked { id: word(&data["id"]), new_set: data["newSet"] == true }),
+    let obstacle = match answer {
+        Ok(data) => {
+            return Ok(Marking::Marked { id: word(&data["id"]), new_set: data["newSet"] == true });
+        }
         Err(error) if is_refusal(&error, "route_not_found") => {
-            Ok(Marking::Unavailable("the operator is older than this plugin; upgrade it".into()))
+            anyhow!("the operator is older than this plugin; upgrade it")
         }
-        // With no set, the first write would form one and wake the generators on an empty store.
-        Err(error) if is_refusal(&error, "older_member") => {
-            match api.get("/hsm/devices").await?["set"].is_null() {
-                true => Err(error),
-                false => Ok(Marking::Unavailable(error.to_string())),
-            }
-        }
-        Err(error) => Err(error),
+        Err(error) if is_refusal(&error, "older_member") => error,
+        Err(error) => return Err(error),
+    };
+    // With no set, the first write would form one and wake the generators on an empty store.
+    match api.get("/hsm/devices").await?["set"].is_null() {
+        true => Err(obstacle),
+        false => Ok(Marking::Unavailable(obstacle.to_string())),
     }
 }
 
@@ -92,7 +93,7 @@ pub(super) async fn finish(api: &mut Api, consent: Consent) -> Result<()> {
         "A restore has not ended, so the store may lack secrets. Without its mark they count as absent:"
     );
     say!(
-        "generators make new values for them, pushes go on, and Secrets with deleteWithSource are deleted."
+        "generators make new values for them, pushes go on, and Secrets with deleteWithSource are deleted,\nunless the Secret came from another set."
     );
     if consent.given("Take the mark off?")? {
         remove(api).await?;

@@ -109,6 +109,9 @@ impl<'a> Run<'a> {
                 say!(
                     "The devices are blank. They will form a NEW set, and the installation will serve that set from then on, in place of any that it served before."
                 );
+                say!(
+                    "Afterwards, generators fill any path that was not restored and has no Secret yet."
+                );
                 "Form a new set, and restore into it?"
             }
             _ => "Restore?",

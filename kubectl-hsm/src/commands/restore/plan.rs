@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Api, Guard, Stored, is_refusal, metadata_of, route},
-    output::{say, with_progress},
+    output::{items, say, with_progress},
 };
 
 /// The label that the operator's generators put on what they write.
@@ -80,6 +80,13 @@ impl<'a> Plan<'a> {
         let mut store = Reader { api, is_blank: false };
         for (path, saved) in with_progress("Comparing", backup.secrets.iter()) {
             let Some(held) = failures.sift(path, store.read(path).await)? else { continue };
+            if matches!(held, Held::Unreadable(_))
+                && winner == Winner::Newer
+                && store.is_a_member_away().await?
+            {
+                failures.add(path, "it is unreadable, and a member that is away may hold a newer copy; bring that back or give it up, or use --overwrite");
+                continue;
+            }
             let is_stale = backup.stale.contains(path);
             let step = decide(saved, is_stale, held, winner);
             entries.insert(path, Entry { path, saved, is_stale, step });
@@ -243,6 +250,10 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    async fn is_a_member_away(&mut self) -> Result<bool> {
+        Ok(!items(&self.api.get("/hsm/devices").await?["missing"]).is_empty())
+    }
+
     async fn read(&mut self, path: &SecretPath) -> Result<Held> {
         if self.is_blank {
             return Ok(Held::Nothing);

@@ -4,3 +4,4 @@ mod cut;
 mod last_copies;
 mod restoring;
 mod shop;
+mod survivor;

@@ -177,6 +177,30 @@ fn the_room_is_checked_first_and_a_corrupt_path_is_written_again() -> Result<()>
 }
 
 #[test]
+fn an_unreadable_path_is_not_written_over_a_member_that_is_away() -> Result<()> {
+    let directory = scratch()?;
+    let mut dev = start(&directory, &[])?;
+    let (shell, newer) = (Shell::new(&dev)?, json!({ "k": pem_chain() }));
+    seal(&shell, json!({ "secrets": [entry("db", "saved")] }))?;
+    shell.ok(RESTORE)?;
+    dev.await_caught_up()?;
+    dev.kill_agent(2)?;
+    dev.api.put("db", newer.clone())?;
+    dev.kill_agent(1)?;
+    dev.kill_agent(0)?;
+    let objects = files_under(&directory.path().join("device-1/tokens"))?;
+    let (file, bytes) = objects.into_iter().max_by_key(|it| it.1.len()).context("no object")?;
+    fs::write(file, &bytes[..8])?;
+    dev.revive_agent(0, &[])?;
+    dev.revive_agent(2, &[])?;
+
+    shell.refuses(RESTORE, "a member that is away may hold a newer copy")?;
+    dev.revive_agent(1, &[])?;
+    assert_eq!(hsm_testkit::eventually("it is readable", || dev.api.read("db"))?, newer);
+    Ok(())
+}
+
+#[test]
 fn an_older_set_with_a_member_away_is_restored_without_the_mark() -> Result<()> {
     let directory = scratch()?;
     copy_tree("tests/fixtures/format-1".as_ref(), directory.path())?;
