@@ -62,7 +62,7 @@ fn the_pages_allow_no_markup_and_no_other_host() -> Result<()> {
     let dev = start(&directory, &["--devices=1"])?;
     let stranger = Http::new(&dev.manifest.url);
     assert_eq!(stranger.get("/")?.headers["location"], "/web/");
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../hsm-api/web"))? {
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/hsm-api/web"))? {
         let name = file?.file_name().to_string_lossy().replace("index.html", "");
         let answer = stranger.get(&format!("/web/{name}"))?;
         assert!(

@@ -1,1 +1,0 @@
-//! Holds the top-level examples and benchmarks. The product is in the `hsm-*` crates.
