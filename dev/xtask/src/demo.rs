@@ -2,7 +2,7 @@
 
 use std::{os::unix::process::CommandExt, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hsm_testkit::{ControlPlane, Dev, scratch, tools};
 use serde_json::json;
 use signal_hook::{
@@ -10,16 +10,12 @@ use signal_hook::{
     iterator::Signals,
 };
 
-use crate::build;
-
 const PATH: &str = "database";
 
 pub(crate) fn run(once: bool) -> Result<()> {
     tools::install(&[tools::SOFTHSM])?;
     tools::install_from_conda(&["etcd", "kube-apiserver", "kubectl"])?;
-    let programs = build(&["build", "--package", "hsm-agent", "--package", "hsm-operator"])?;
-    let operator =
-        programs.iter().find(|it| it.name == "hsm-operator").context("no operator was built")?;
+    let operator = e2e::build(&["hsm-agent", "hsm-operator"])?.join("hsm-operator");
     // From here on a signal must not end us before we have ended what we started.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
 
@@ -27,7 +23,7 @@ pub(crate) fn run(once: bool) -> Result<()> {
     let cluster = ControlPlane::start()?;
     println!("2. Starting three SoftHSM tokens, their agents and the operator");
     let directory = scratch("hsm-demo-")?;
-    let mut command = Dev::command(&operator.executable, directory.path());
+    let mut command = Dev::command(operator, directory.path());
     command.arg("--kubeconfig").arg(cluster.kubeconfig()).process_group(0);
     let mut dev = Dev::start(&mut command, directory.path())?;
 

@@ -5,13 +5,14 @@ mod suite;
 mod test;
 
 use std::{
-    env,
     path::{Path, PathBuf},
     process::{Command, ExitCode, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use e2e::cargo;
+use hsm_testkit::tools;
 use serde_json::Value;
 
 /// The project's own commands. Each installs what it needs
@@ -26,6 +27,8 @@ enum Task {
     },
     /// Run every test, or one suite
     Test(test::Args),
+    /// Check the dependencies' licences and sources, and that none is banned
+    Deny,
     /// Measure release builds beside Vault and the floors; `bench --help` lists the parts
     #[command(disable_help_flag = true)]
     Bench {
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { once } => demo::run(once).map(|()| ExitCode::SUCCESS),
         Task::Test(args) => test::run(&args),
+        Task::Deny => deny(),
         Task::Bench { arguments } => bench(&arguments),
     };
     outcome.unwrap_or_else(|error| {
@@ -61,23 +65,20 @@ fn main() -> ExitCode {
     })
 }
 
+fn run(command: &mut Command) -> Result<ExitCode> {
+    Ok(if command.status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn deny() -> Result<ExitCode> {
+    tools::install_from_conda(&["cargo-deny"])?;
+    let checks = ["--locked", "--workspace", "check", "licenses", "bans", "sources"];
+    run(Command::new(tools::conda_program("cargo-deny")?).args(checks))
+}
+
 fn bench(arguments: &[String]) -> Result<ExitCode> {
     let programs = build(&["build", "--release", "-phsm-agent", "-phsm-operator", "-phsm-bench"])?;
     let bench = programs.iter().find(|it| it.name == "hsm-bench").context("it was not built")?;
-    let status = Command::new(&bench.executable).args(arguments).status()?;
-    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    // `cargo run` sets these for us, and some build scripts run again whenever one of them changes.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
-        {
-            command.env_remove(name);
-        }
-    }
-    command
+    run(Command::new(&bench.executable).args(arguments))
 }
 
 /// Runs a cargo command that builds, and gives the programs that it has built or found fresh.

@@ -37,27 +37,25 @@ impl Suite {
     pub(crate) fn of(package: &str, test: &str) -> Self {
         let mut modules = test.split("::");
         match (package, modules.next().unwrap_or_default(), modules.next().unwrap_or_default()) {
-            ("hsm-operator", "enrolment", _)
-            | ("hsm-operator", "cluster", "enrolment")
+            ("e2e", "enrolment", _)
+            | ("e2e", "cluster", "enrolment")
             | ("hsm-tpm" | "hsm-enrol", ..) => Self::Enrolment,
-            ("hsm-operator" | "hsm-k8s", "pull", _)
-            | ("hsm-operator", "cluster", "pull")
-            | ("hsm-registry", ..) => Self::Pull,
-            ("hsm-operator", "delivery", _)
-            | ("hsm-operator", "cluster", "csi" | "restart")
-            | ("hsm-k8s", "recipes", _) => Self::Delivery,
-            ("hsm-operator", "cluster" | "chart", _) | ("hsm-node" | "hsm-testkit", ..) => {
-                Self::Cluster
+            ("e2e" | "hsm-k8s", "pull", _) | ("e2e", "cluster", "pull") | ("hsm-registry", ..) => {
+                Self::Pull
             }
-            ("hsm-operator", "embedding", _) | ("operator", ..) => Self::Docs,
-            ("hsm-operator", "console", _) => Self::Console,
-            ("hsm-operator", "access", _) => Self::Access,
-            ("hsm-operator", "api", _) | ("hsm-api", ..) => Self::Api,
-            ("hsm-operator", "kubernetes", _) | ("hsm-k8s", ..) => Self::Kubernetes,
-            ("hsm-operator", "plugin", _)
+            ("e2e", "delivery", _)
+            | ("e2e", "cluster", "csi" | "restart")
+            | ("hsm-k8s", "recipes", _) => Self::Delivery,
+            ("e2e", "cluster" | "chart", _) | ("hsm-node" | "hsm-testkit", ..) => Self::Cluster,
+            ("e2e", "embedding", _) => Self::Docs,
+            ("e2e", "console", _) => Self::Console,
+            ("e2e", "access", _) => Self::Access,
+            ("e2e", "api", _) | ("hsm-api", ..) => Self::Api,
+            ("e2e", "kubernetes", _) | ("hsm-k8s", ..) => Self::Kubernetes,
+            ("e2e", "plugin", _)
             | ("kubectl-hsm" | "hsm-input" | "hsm-backup" | "hsm-legacy", ..) => Self::Plugin,
             ("hsm-agent", "startup" | "discover" | "pcscd", _) => Self::Programs,
-            ("hsm-operator", "mirror", _)
+            ("e2e", "mirror", _)
             | (
                 "hsm-core" | "hsm-mirror" | "hsm-store" | "hsm-pkcs11" | "hsm-remote" | "hsm-agent",
                 ..,
@@ -130,5 +128,5 @@ impl Suite {
 
 /// Such tests need root, and run alone.
 pub(crate) fn is_on_a_node(package: &str, test: &str) -> bool {
-    package == "hsm-testkit" || package == "hsm-operator" && test.starts_with("cluster::")
+    package == "hsm-testkit" || package == "e2e" && test.starts_with("cluster::")
 }
