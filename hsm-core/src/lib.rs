@@ -26,7 +26,7 @@ pub use device::{
     memory::MemoryClient,
 };
 pub use id::{DeviceId, InvalidId, SessionId, SetId, random_bytes};
-pub use name::is_dns_name;
+pub use name::{is_dns_name, is_secret_key};
 pub use path::{InvalidPath, SecretPath};
 pub use pin::Pin;
 pub use record::{

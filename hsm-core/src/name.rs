@@ -1,4 +1,6 @@
-//! The names of Kubernetes' objects.
+//! What Kubernetes accepts as a name or a key.
+
+use crate::limits::NAME_BYTES;
 
 /// Whether it is a DNS name in lower case, as most objects of Kubernetes need.
 pub fn is_dns_name(name: &str) -> bool {
@@ -7,4 +9,13 @@ pub fn is_dns_name(name: &str) -> bool {
         part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
     };
     name.len() <= 253 && name.split('.').all(is_part)
+}
+
+/// Whether a Kubernetes Secret can have this key, which is then also safe as a file's name.
+pub fn is_secret_key(key: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    (1..=NAME_BYTES).contains(&key.len())
+        && key.chars().all(is_allowed)
+        && key != "."
+        && !key.starts_with("..")
 }

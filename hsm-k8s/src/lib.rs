@@ -1,51 +1,36 @@
 #![doc = include_str!("../README.md")]
 
-mod admission;
-mod agreement;
-mod backups;
-mod cache;
-mod crds;
-#[cfg(feature = "enrolment")]
-mod enrolment;
-mod events;
-mod gate;
+mod access;
+mod delivery;
 mod installer;
-mod known;
-mod lease;
-mod looks;
 mod names;
-mod overview;
-mod own_secrets;
-mod policies;
-mod pull;
-mod push;
-mod queue;
-mod recipes;
-mod refusal;
-mod resources;
-mod restart;
-mod secret_watches;
-mod share;
-mod state;
-mod status;
-mod sync;
+mod runtime;
 
-pub use admission::{ADMISSION_PATH, review_admission};
-pub use backups::{BackupSchedule, BackupSchedules};
-pub use crds::{crds, install_crds};
+pub use hsm_resources::{backups::BackupSchedule, crds::all as crds, *};
+
 #[cfg(feature = "enrolment")]
-pub use enrolment::{Machines, NodeApprover};
-pub use gate::{ClusterGate, session_key};
-pub use installer::{Agents, Identities, InstallOptions, Installer, NodeReports, SERVER_NAME};
-pub use lease::{Election, Holder};
-pub use overview::ClusterOverview;
-pub use pull::PullSecrets;
-pub use push::SecretPush;
-pub use resources::*;
-pub use restart::Restarts;
-pub use share::SecretSharing;
-pub use state::ClusterState;
-pub use sync::{SecretSync, SyncCounts, SyncOptions};
+pub use self::access::enrolment::{Machines, NodeApprover};
+pub use self::{
+    access::{gate::ClusterGate, overview::ClusterOverview, session::session_key},
+    delivery::{
+        controllers::Controllers,
+        options::SyncOptions,
+        pull::PullSecrets,
+        push::SecretPush,
+        restart::Restarts,
+        share::SecretSharing,
+        sync::{SecretSync, SyncCounts},
+    },
+    installer::{
+        Agents, Identities, InstallOptions, Installer, NodeReports, SERVER_NAME,
+        admission::{ADMISSION_PATH, review_admission},
+        backups::BackupSchedules,
+        crds::{ensure_crd, install_crds},
+        lease::{Election, Holder},
+        state::ClusterState,
+    },
+    runtime::watches::Watches,
+};
 
 /// The name that `parentRef` gives the operator after the usual Helm release.
 pub const DEFAULT_OPERATOR_NAME: &str = "hsm-secrets-operator-controller-manager";
@@ -84,17 +69,5 @@ impl Error {
     /// Whether only an administrator can mend it, so that a feature that is optional does without.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::NoCrds | Self::Forbidden(..))
-    }
-}
-
-/// A failed call in a few words. Not for a write of a Secret, whose refusal may quote a value.
-fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        _ => {
-            let causes =
-                std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
-            format!("the API server does not answer: {}", causes.last().unwrap_or(error))
-        }
     }
 }

@@ -1,14 +1,6 @@
-//! What Kubernetes accepts as a name, and the names that several controllers share.
+//! The names that several controllers share, and making names.
 
-// A name goes into a URL, so it is checked here and not left to the API server.
-pub(crate) use hsm_core::is_dns_name as is_object_name;
 use ring::digest::{SHA256, digest};
-
-/// The key, beside the PIN, of the PIN before it.
-pub(crate) const PREVIOUS_PIN: &str = "previousPin";
-
-/// A stored label, so that the schedule moves with the devices. Its '/' keeps it off the Secret.
-pub(crate) const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
 
 /// On the Secret: the names of the resources that may write into it, with commas.
 pub(crate) const CONSENT: &str = "hsm.j5t.io/accept-from";
@@ -20,22 +12,6 @@ pub(crate) const SET: &str = "hsm.j5t.io/set";
 pub(crate) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator");
 
 pub(crate) const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
-
-fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "-_.".contains(c)
-}
-
-pub(crate) fn is_label_text(text: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.chars().all(is_plain)
-        && text.starts_with(alphanumeric)
-        && text.ends_with(alphanumeric)
-}
-
-pub(crate) fn is_secret_key(key: &str) -> bool {
-    !key.is_empty() && key.chars().all(is_plain) && key != "." && !key.starts_with("..")
-}
 
 /// Sixteen hex digits. Not for a secret, which they would let anyone guess.
 pub(crate) fn short_hash(text: &str) -> String {

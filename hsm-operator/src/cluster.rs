@@ -1,6 +1,6 @@
 //! The way to the Kubernetes API.
 
-use std::{net::IpAddr, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use kube::{
@@ -25,8 +25,7 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Cluster> {
             .ok()
             .context("no cluster was found; give --kubeconfig, or --no-sync")?,
     };
-    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    if hsm_client::http::is_loopback(&config.cluster_url) {
         config.proxy_url = None;
     }
     let roots = config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", &**der));

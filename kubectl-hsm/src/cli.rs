@@ -3,6 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use hsm_client::{Pin, wire::Text};
 
 use crate::commands::{Backup, Machine, Restore};
 
@@ -158,10 +159,10 @@ pub(crate) enum Command {
     RotatePin {
         /// The current PIN. Leave it out to be asked, which keeps it from the process list
         #[arg(long, value_name = "PIN")]
-        old_pin: Option<String>,
+        old_pin: Option<Pin>,
         /// The new PIN. The same goes for it
         #[arg(long, value_name = "PIN")]
-        new_pin: Option<String>,
+        new_pin: Option<Pin>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -215,7 +216,7 @@ pub(crate) struct Write {
 pub(crate) struct Source {
     /// A key and its value; repeat it for more
     #[arg(long, value_name = "KEY=VALUE")]
-    pub(crate) from_literal: Vec<String>,
+    pub(crate) from_literal: Vec<Text>,
     /// Keys from a .env, JSON or YAML file, or with KEY= the whole file as one value
     #[arg(long, value_name = "[KEY=]FILE")]
     pub(crate) from_file: Vec<String>,

@@ -1,20 +1,23 @@
 //! Finding the operator in the cluster, and getting a token to show it.
 
-use std::{env, fs, path::PathBuf, time::Duration};
+use std::{env, fmt::Debug, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::{
-    authentication::v1::{TokenRequest, TokenRequestSpec},
-    core::v1::{Pod, Service, ServiceAccount},
+use async_trait::async_trait;
+use hsm_client::{Cause, Credentials, http::is_loopback, wire::Text};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        authentication::v1::{TokenRequest, TokenRequestSpec},
+        core::v1::{Pod, Service, ServiceAccount},
+    },
 };
 use kube::{
-    Api, Client, Config, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    Api, Client, Config, Resource, ResourceExt,
+    api::ListParams,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use zeroize::Zeroizing;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::cli::Globals;
 
@@ -26,6 +29,9 @@ const POD_LABELS: &str =
 /// The shortest that Kubernetes issues.
 const TOKEN_SECONDS: i64 = 600;
 
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Lists only add to advice, so they are not worth a long wait.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What `auth config` has saved.
@@ -80,27 +86,34 @@ pub(crate) async fn connect(globals: &Globals) -> Result<Client> {
         }
         None => Config::incluster()?,
     };
-    config.proxy_url.take_if(|_| crate::transport::is_loopback(&config.cluster_url));
+    config.proxy_url.take_if(|_| is_loopback(&config.cluster_url));
     Client::try_from(config).context("the Kubernetes client can't be set up")
 }
 
-pub(crate) fn our_kind(kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("hsm.j5t.io", "v1alpha1", kind))
+/// A call to the cluster, with a deadline and a short error.
+pub(crate) async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(PATIENCE, call).await;
+    answer.ok().context("the cluster does not answer in 30 seconds")?.map_err(brief)
 }
 
 /// The objects of a kind in one namespace, or in all.
-pub(crate) async fn list(
+pub(crate) async fn list<K>(
     client: &Client,
-    kind: ApiResource,
     namespace: Option<&str>,
     which: &ListParams,
-) -> Result<Vec<Value>> {
-    let objects = match namespace {
-        Some(namespace) => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind),
-        None => Api::all_with(client.clone(), &kind),
+) -> Result<Vec<K>>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + Debug,
+{
+    let objects: Api<K> = match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
     };
     let listed = tokio::time::timeout(LIST_PATIENCE, objects.list(which)).await?;
-    Ok(listed.map_err(brief)?.iter().map(|object| json!(object)).collect())
+    Ok(listed.map_err(brief)?.items)
 }
 
 /// The operator's namespace, if the user has said which.
@@ -168,14 +181,17 @@ impl Login {
     }
 }
 
-/// A short token of a service account. An admin who has only a client certificate can get one too.
-pub(crate) async fn request_token(client: &Client) -> Result<Zeroizing<String>> {
-    // A pod has a token already, and so needs no right to request one.
-    if let Some(file) = variable("HSM_KUBERNETES_TOKEN_FILE") {
-        let token = fs::read_to_string(&file).map(Zeroizing::new);
-        let token = token.context("the file that HSM_KUBERNETES_TOKEN_FILE names can't be read")?;
-        return Ok(token.trim().to_owned().into());
+/// Short tokens of a service account. An admin who has only a client certificate can get them too.
+pub(crate) struct TokenRequests(pub(crate) Client);
+
+#[async_trait]
+impl Credentials for TokenRequests {
+    async fn kubernetes_token(&self) -> Result<Text, Cause> {
+        Ok(request_token(&self.0).await?)
     }
+}
+
+async fn request_token(client: &Client) -> Result<Text> {
     let login = Login::load()?;
     let namespace = login.namespace.as_deref().unwrap_or(client.default_namespace());
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);

@@ -6,8 +6,8 @@ mod cluster;
 mod commands;
 mod input;
 mod output;
+mod port_forward;
 mod prompt;
-mod transport;
 
 use std::process::ExitCode;
 
@@ -44,7 +44,7 @@ async fn main() -> ExitCode {
     match commands::run(cli).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("Error: {}", output::inert(&format!("{error:#}")));
+            eprintln!("Error: {}", output::inert(&api::explain(&error)));
             ExitCode::FAILURE
         }
     }

@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::Value;
+use serde::Serialize;
+use zeroize::Zeroizing;
 
 use crate::cli::Format;
 
@@ -40,28 +41,22 @@ pub(crate) fn note(text: &str) {
 }
 
 /// Prints the value if JSON or YAML was asked for, and says whether it was.
-pub(crate) fn structured(format: Option<Format>, value: &Value) -> Result<bool> {
-    match format {
+pub(crate) fn structured(format: Option<Format>, value: &impl Serialize) -> Result<bool> {
+    // It may hold a secret's values.
+    let text = Zeroizing::new(match format {
         None | Some(Format::Text) => return Ok(false),
-        Some(Format::Json) => emit(format!("{value:#}\n").as_bytes())?,
-        Some(Format::Yaml) => emit(serde_saphyr::to_string(value)?.as_bytes())?,
+        Some(Format::Json) => serde_json::to_string_pretty(value)?,
+        Some(Format::Yaml) => serde_saphyr::to_string(value)?,
         Some(Format::Env) => bail!("-o env is for export only; choose text, json or yaml"),
-    }
+    });
+    emit(text.as_bytes())?;
+    emit(if text.ends_with('\n') { b"" } else { b"\n" })?;
     Ok(true)
 }
 
-/// A JSON value as a word in a table or a sentence.
-pub(crate) fn word(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-/// The items of a JSON array, or none.
-pub(crate) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+/// A table's cell, for something that may not be known.
+pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 pub(crate) fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {

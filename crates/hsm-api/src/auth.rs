@@ -11,15 +11,14 @@ use axum::{
     http::{HeaderMap, StatusCode, header::AUTHORIZATION},
     response::{IntoResponse, Response},
 };
+use hsm_client::wire::{self, Code, Login, Right, Session};
 use hsm_core::access::{Caller, PathPattern, Verb};
 use ring::digest::{Digest, SHA256, digest};
-use serde_json::json;
 use subtle::ConstantTimeEq;
-use zeroize::Zeroizing;
 
 use crate::{
     body::Body,
-    envelope::{Answer, Failure, respond},
+    envelope::{Answer, Failure, fill, ok, respond},
     routes::Shared,
     session::LIFE,
 };
@@ -49,7 +48,7 @@ pub(crate) fn address(peer: &Peer) -> Option<IpAddr> {
     peer.as_ref().map(|peer| peer.ip())
 }
 
-fn unauthorized(code: &'static str, message: &str) -> Failure {
+fn unauthorized(code: Code, message: &str) -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, code, message)
 }
 
@@ -68,7 +67,10 @@ pub(crate) async fn identify_pod(
         api.throttle.refund(address(peer));
         return Ok(caller);
     }
-    Err(unauthorized("INVALID_TOKEN", "this needs a living pod's token of the audience hsm.j5t.io"))
+    Err(unauthorized(
+        Code::InvalidToken,
+        "this needs a living pod's token of the audience hsm.j5t.io",
+    ))
 }
 
 pub(crate) async fn identify(
@@ -78,12 +80,12 @@ pub(crate) async fn identify(
 ) -> Result<Arc<Caller>, Failure> {
     let header = headers.get(AUTHORIZATION).ok_or_else(|| {
         unauthorized(
-            "MISSING_AUTH_HEADER",
+            Code::MissingAuthHeader,
             "no token was sent; add the header `Authorization: Bearer TOKEN`",
         )
     })?;
     let offered = header.as_bytes().strip_prefix(b"Bearer ").ok_or_else(|| {
-        unauthorized("INVALID_AUTH_FORMAT", "the Authorization header must read `Bearer TOKEN`")
+        unauthorized(Code::InvalidAuthFormat, "the Authorization header must read `Bearer TOKEN`")
     })?;
     if let Some(caller) = api.token.as_ref().and_then(|token| token.admit(offered)) {
         return Ok(caller);
@@ -97,7 +99,7 @@ pub(crate) async fn identify(
     api.throttle.charge(address(peer))?;
     let hint =
         "get a new one from POST /api/v1/auth/token; a Kubernetes token is not accepted directly";
-    Err(unauthorized("INVALID_TOKEN", "the token is unknown, expired or revoked")
+    Err(unauthorized(Code::InvalidToken, "the token is unknown, expired or revoked")
         .detail("hint", hint))
 }
 
@@ -121,35 +123,37 @@ async fn issue(
 ) -> Result<(Arc<Caller>, Response), Failure> {
     // Charged beforehand, so that a flood of attempts can't reach Kubernetes all at once.
     api.throttle.charge(address(peer))?;
-    let credential = body.and_then(|body| body.object()?.text("k8s_token")).ok().flatten();
+    let login = body.and_then(|body| body.parse::<Login>()).ok();
+    let credential = login
+        .map(|login| login.k8s_token)
+        .filter(|token| (1..=LONGEST_CREDENTIAL).contains(&token.expose().len()));
     let credential = credential
-        .map(Zeroizing::new)
-        .filter(|text| (1..=LONGEST_CREDENTIAL).contains(&text.len()));
-    let credential = credential
-        .ok_or_else(|| Failure::bad_request("INVALID_REQUEST", r#"send {"k8s_token":"..."}"#))?;
-    let refuse = |cause| unauthorized("TOKEN_GENERATION_FAILED", cause).detail("error", cause);
+        .ok_or_else(|| Failure::bad_request(Code::InvalidLogin, r#"send {"k8s_token":"..."}"#))?;
+    let refuse = |cause| unauthorized(Code::LoginRefused, cause).detail("error", cause);
     let (gate, sessions) = api
         .gate
         .as_ref()
         .ok_or_else(|| refuse("this operator has no cluster to ask; use its static token"))?;
-    let caller = gate.admit(&credential).await?;
+    let caller = gate.admit(credential.expose()).await?;
     let caller =
         caller.ok_or_else(|| refuse("Kubernetes does not accept the token; request a new one"))?;
     api.throttle.refund(address(peer));
 
     let expires = jiff::Timestamp::now().checked_add(LIFE).unwrap_or(jiff::Timestamp::MAX);
-    let token = sessions.seal(&credential, expires);
-    let answer =
-        json!({ "token": token, "expires_at": expires.to_string(), "token_type": "Bearer" });
-    Ok((caller, respond(StatusCode::OK, &answer)))
+    let session = fill!(Session {
+        token: sessions.seal(credential.expose(), expires).into(),
+        expires_at: expires.to_string(),
+        token_type: "Bearer".into(),
+    });
+    Ok((caller, respond(StatusCode::OK, &session)))
 }
 
 pub(crate) async fn whoami(Extension(caller): Extension<Arc<Caller>>) -> Answer {
     let rights = caller
         .grants()
-        .map(|(verb, paths)| json!({ "verb": verb.to_string(), "paths": paths.to_string() }));
-    crate::envelope::ok(
+        .map(|(verb, paths)| fill!(Right { verb: verb.to_string(), paths: paths.to_string() }));
+    ok(
         "This is who you are",
-        json!({ "name": caller.name(), "rights": rights.collect::<Vec<_>>() }),
+        fill!(wire::Caller { name: caller.name().into(), rights: rights.collect() }),
     )
 }

@@ -8,28 +8,32 @@ use axum::{
     },
     response::{AppendHeaders, IntoResponse, Response},
 };
+use hsm_client::wire::{self, Code, Refusal, Success};
 use hsm_core::{InvalidSecret, Revision, access::GateError};
 use hsm_store::{Error, SetRefusal};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use zeroize::Zeroizing;
 
 pub(crate) type Answer = Result<Response, Failure>;
 
-#[derive(Serialize)]
-struct Success<'a, T> {
-    success: bool,
-    message: &'a str,
-    data: T,
+/// A wire type with these fields. It is `#[non_exhaustive]`, so a literal can't be written here.
+macro_rules! fill {
+    ($shape:path { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+        let mut shape = <$shape>::default();
+        $(shape.$field = fill!(@value $field $($value)?);)*
+        shape
+    }};
+    (@value $field:ident) => { $field };
+    (@value $field:ident $value:expr) => { $value };
 }
+pub(crate) use fill;
 
 /// An error answer. Its texts name keys and causes, never a value.
 #[derive(Debug)]
 pub(crate) struct Failure {
     status: StatusCode,
-    code: &'static str,
-    message: String,
-    details: Map<String, Value>,
+    refusal: Refusal,
 }
 
 pub(crate) fn respond(status: StatusCode, body: &impl Serialize) -> Response {
@@ -41,7 +45,7 @@ pub(crate) fn respond(status: StatusCode, body: &impl Serialize) -> Response {
 }
 
 pub(crate) fn success(status: StatusCode, message: &str, data: impl Serialize) -> Response {
-    respond(status, &Success { success: true, message, data })
+    respond(status, &Success::new(message, data))
 }
 
 pub(crate) fn ok(message: &str, data: impl Serialize) -> Answer {
@@ -54,38 +58,39 @@ pub(crate) fn tagged(revision: Option<Revision>, response: Response) -> Answer {
 }
 
 impl Failure {
-    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
-        Self { status, code, message: message.to_string(), details: Map::new() }
+    pub(crate) fn new(status: StatusCode, code: Code, message: impl ToString) -> Self {
+        Self { status, refusal: Refusal::new(code, message.to_string()) }
     }
 
     /// Clients of the Go operator look for the cause of a 400 in the details.
-    pub(crate) fn bad_request(code: &'static str, cause: impl ToString) -> Self {
+    pub(crate) fn bad_request(code: Code, cause: impl ToString) -> Self {
         let cause = cause.to_string();
         Self::new(StatusCode::BAD_REQUEST, code, &cause).detail("error", cause)
     }
 
     pub(crate) fn overloaded(cause: &str) -> Self {
         let message = format!("{cause}; nothing was done, so send it again in a moment");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message)
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, Code::Overloaded, message)
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.refusal.message
     }
 
     pub(crate) fn detail(mut self, name: &str, value: impl Into<Value>) -> Self {
-        self.details.insert(name.into(), value.into());
+        self.refusal.details.insert(name.into(), value.into());
         self
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let mut error = json!({ "code": self.code, "message": self.message });
-        if !self.details.is_empty() {
-            error["details"] = self.details.into();
-        }
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some((WWW_AUTHENTICATE, "Bearer"));
-        let redirection = (self.code == "not_owner").then_some((crate::forward::NOT_OWNER, "1"));
-        let pause = (self.code == "overloaded").then_some((RETRY_AFTER, "1"));
-        let response = respond(self.status, &json!({ "success": false, "error": error }));
+        let redirection =
+            (self.refusal.code == Code::NotOwner).then_some((crate::forward::NOT_OWNER, "1"));
+        let pause = (self.refusal.code == Code::Overloaded).then_some((RETRY_AFTER, "1"));
+        let response = respond(self.status, &wire::Failure::from(self.refusal));
         (AppendHeaders(challenge), AppendHeaders(redirection.or(pause)), response).into_response()
     }
 }
@@ -95,9 +100,9 @@ impl From<InvalidSecret> for Failure {
         use InvalidSecret::*;
         match error {
             TooLarge(_) | TooManyKeys | MetadataTooLarge(_) => {
-                Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", error)
+                Self::new(StatusCode::PAYLOAD_TOO_LARGE, Code::TooLarge, error)
             }
-            _ => Self::bad_request("invalid_secret", error),
+            _ => Self::bad_request(Code::InvalidSecret, error),
         }
     }
 }
@@ -107,7 +112,7 @@ impl From<GateError> for Failure {
         // The cause is about the cluster, and whoever asks has not proven who they are.
         tracing::warn!(%error, "a caller is turned away");
         let message = "the operator can't ask Kubernetes who you are; its log says why";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "auth_unavailable", message)
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, Code::AuthUnavailable, message)
     }
 }
 
@@ -116,37 +121,37 @@ impl From<Error> for Failure {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
         let (status, code) = match &error {
             Error::Invalid(invalid) => return invalid.clone().into(),
-            Error::NotFound => (StatusCode::NOT_FOUND, "secret_not_found"),
-            Error::KeyNotFound(_) => (StatusCode::NOT_FOUND, "key_not_found"),
-            Error::RevisionNotFound => (StatusCode::NOT_FOUND, "revision_not_found"),
+            Error::NotFound => (StatusCode::NOT_FOUND, Code::SecretNotFound),
+            Error::KeyNotFound(_) => (StatusCode::NOT_FOUND, Code::KeyNotFound),
+            Error::RevisionNotFound => (StatusCode::NOT_FOUND, Code::RevisionNotFound),
             Error::ConditionFailed { .. } => {
-                (StatusCode::PRECONDITION_FAILED, "precondition_failed")
+                (StatusCode::PRECONDITION_FAILED, Code::PreconditionFailed)
             }
             Error::NoRoom { .. } | Error::DiskFull { .. } => {
-                (StatusCode::INSUFFICIENT_STORAGE, "no_room")
+                (StatusCode::INSUFFICIENT_STORAGE, Code::NoRoom)
             }
-            Error::Set(SetRefusal::OlderMember(_)) => (StatusCode::CONFLICT, "older_member"),
-            Error::Restoring => (unavailable, "restoring"),
+            Error::Set(SetRefusal::OlderMember(_)) => (StatusCode::CONFLICT, Code::OlderMember),
+            Error::Restoring => (unavailable, Code::Restoring),
             Error::Set(SetRefusal::UnknownDevice(_) | SetRefusal::NotAMember(_)) => {
-                (StatusCode::NOT_FOUND, "device_not_found")
+                (StatusCode::NOT_FOUND, Code::DeviceNotFound)
             }
             Error::Set(SetRefusal::HistoryTooLong(_)) => {
-                return Self::bad_request("invalid_request", error);
+                return Self::bad_request(Code::InvalidRequest, error);
             }
-            Error::Set(_) => (StatusCode::CONFLICT, "set_change_refused"),
-            Error::NotMigrated => (StatusCode::CONFLICT, "not_migrated"),
-            Error::MigrationBlocked(_) => (StatusCode::CONFLICT, "migration_blocked"),
-            Error::NoDevices => (unavailable, "no_agents"),
-            Error::NoQuorum { .. } => (unavailable, "no_quorum"),
+            Error::Set(_) => (StatusCode::CONFLICT, Code::SetChangeRefused),
+            Error::NotMigrated => (StatusCode::CONFLICT, Code::NotMigrated),
+            Error::MigrationBlocked(_) => (StatusCode::CONFLICT, Code::MigrationBlocked),
+            Error::NoDevices => (unavailable, Code::NoAgents),
+            Error::NoQuorum { .. } => (unavailable, Code::NoQuorum),
             Error::NotBlank { .. }
             | Error::SetMissing(_)
             | Error::GivenUp(_)
             | Error::SeveralSets
-            | Error::SameDevice(_) => (unavailable, "no_set"),
-            Error::Unreadable(_) | Error::Unlistable => (unavailable, "unreadable"),
-            Error::OutcomeUnknown => (unavailable, "outcome_unknown"),
-            Error::NotOwner => (unavailable, "not_owner"),
-            _ => (unavailable, "unavailable"),
+            | Error::SameDevice(_) => (unavailable, Code::NoSet),
+            Error::Unreadable(_) | Error::Unlistable => (unavailable, Code::Unreadable),
+            Error::OutcomeUnknown => (unavailable, Code::OutcomeUnknown),
+            Error::NotOwner => (unavailable, Code::NotOwner),
+            _ => (unavailable, Code::Unavailable),
         };
         Self::new(status, code, error)
     }

@@ -7,9 +7,9 @@ use axum::{
         request::Parts,
     },
 };
+use hsm_client::wire::{self, Code};
 use hsm_core::SecretPath;
 use hsm_store::{Condition, Staleness};
-use serde::Deserialize;
 
 use crate::envelope::Failure;
 
@@ -23,22 +23,15 @@ pub(crate) struct Named(pub(crate) SecretPath, pub(crate) String);
 pub(crate) struct Precondition(pub(crate) Condition);
 
 /// The query parameters that any route reads. Others are ignored.
-#[derive(Deserialize)]
-pub(crate) struct Options {
-    #[serde(default)]
-    pub(crate) prefix: String,
-    stale: Option<bool>,
-    #[serde(default)]
-    pub(crate) lost: bool,
-}
+pub(crate) struct Options(pub(crate) wire::Query);
 
 pub(crate) fn parse_path(text: &str) -> Result<SecretPath, Failure> {
-    text.parse().map_err(|error| Failure::bad_request("invalid_path", error))
+    text.parse().map_err(|error| Failure::bad_request(Code::InvalidPath, error))
 }
 
 impl Options {
     pub(crate) fn staleness(&self) -> Staleness {
-        match self.stale {
+        match self.0.stale {
             None => Staleness::BySet,
             Some(true) => Staleness::Accept,
             Some(false) => Staleness::Refuse,
@@ -52,7 +45,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Segments {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
         let params = RawPathParams::from_request_parts(parts, state).await;
         let params = params
-            .map_err(|_| Failure::bad_request("invalid_path", "the URL is not valid UTF-8"))?;
+            .map_err(|_| Failure::bad_request(Code::InvalidPath, "the URL is not valid UTF-8"))?;
         Ok(Self(params.iter().map(|(_, value)| value.into()).collect()))
     }
 }
@@ -64,7 +57,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
         let mut segments = Segments::from_request_parts(parts, state).await?.0.into_iter();
         // The slightly longer names of the Go operator are refused only where a secret is created.
         let path = SecretPath::from_stored(&segments.next().unwrap_or_default());
-        let path = path.map_err(|error| Failure::bad_request("invalid_path", error))?;
+        let path = path.map_err(|error| Failure::bad_request(Code::InvalidPath, error))?;
         Ok(Self(path, segments.next().unwrap_or_default()))
     }
 }
@@ -75,7 +68,9 @@ impl<S: Sync> FromRequestParts<S> for Options {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
         let message = "give each query parameter once, and `stale` or `lost` as true or false";
         let query = Query::try_from_uri(&parts.uri);
-        query.map(|query| query.0).map_err(|_| Failure::bad_request("invalid_request", message))
+        query
+            .map(|query| Self(query.0))
+            .map_err(|_| Failure::bad_request(Code::InvalidRequest, message))
     }
 }
 
@@ -101,6 +96,6 @@ impl<S: Sync> FromRequestParts<S> for Precondition {
         // A condition that is not understood must never become no condition.
         let message =
             "send either `If-Match` with one ETag of this API or `*`, or `If-None-Match: *`";
-        condition.map(Self).ok_or_else(|| Failure::bad_request("invalid_condition", message))
+        condition.map(Self).ok_or_else(|| Failure::bad_request(Code::InvalidCondition, message))
     }
 }

@@ -13,16 +13,13 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use hsm_client::http::{Connection, Tcp};
 use hsm_store::Error;
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::{
-    net::TcpStream,
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use tokio_rustls::TlsConnector;
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -64,7 +61,7 @@ pub enum Owner {
 pub struct Replicas {
     owner: watch::Receiver<Owner>,
     name: ServerName<'static>,
-    tls: TlsConnector,
+    tls: Arc<ClientConfig>,
     changes: TaskTracker,
 }
 
@@ -77,7 +74,7 @@ impl Replicas {
     ) -> Self {
         let changes = TaskTracker::new();
         changes.close();
-        Self { owner, name, tls: Arc::new(tls).into(), changes }
+        Self { owner, name, tls: tls.into(), changes }
     }
 
     /// Waits until no change is being made here. Call it once the owner is no longer [`Owner::Here`].
@@ -86,8 +83,8 @@ impl Replicas {
     }
 
     /// `None` if nothing was sent. Each request has a new connection, so that this is never in doubt.
-    async fn send(&self, address: SocketAddr, mut request: Request) -> Option<Response> {
-        let mut sender = timeout(CONNECT_DEADLINE, self.connect(address)).await.ok()??;
+    async fn send(&self, address: SocketAddr, mut request: Request<Bytes>) -> Option<Response> {
+        let mut connection = self.connect(address).await?;
         let is_read = request.method() == Method::GET;
         request.headers_mut().insert(FORWARDED, HeaderValue::from_static("1"));
         let mut owner = self.owner.clone();
@@ -96,7 +93,7 @@ impl Replicas {
             sleep(LAST_WORD).await;
         };
         let answer = tokio::select! {
-            answer = timeout(ANSWER_DEADLINE, sender.send_request(request)) => answer.ok().and_then(Result::ok),
+            answer = timeout(ANSWER_DEADLINE, connection.send(request)) => answer.ok().and_then(Result::ok),
             () = deposed => None,
         };
         match answer {
@@ -109,19 +106,10 @@ impl Replicas {
         }
     }
 
-    async fn connect(&self, address: SocketAddr) -> Option<SendRequest<Body>> {
-        let connect = async {
-            let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
-            self.tls.connect(self.name.clone(), socket).await
-        };
-        let socket = connect.await.inspect_err(|error| {
-            tracing::debug!(%address, %error, "the owner can't be reached");
-        });
-        let (sender, connection) = handshake(TokioIo::new(socket.ok()?)).await.ok()?;
-        // It ends when the sender and the answer's body are dropped.
-        tokio::spawn(connection);
-        Some(sender)
+    async fn connect(&self, address: SocketAddr) -> Option<Connection> {
+        let tcp = Tcp::new(address.ip().to_string(), address.port(), CONNECT_DEADLINE);
+        let opened = Connection::open(&tcp.with_tls(self.tls.clone(), self.name.clone())).await;
+        opened.inspect_err(|error| tracing::debug!(?error, "the owner can't be reached")).ok()
     }
 }
 
@@ -132,7 +120,7 @@ pub(crate) async fn route(replicas: &Replicas, request: Request, next: Next) -> 
     for name in [CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING] {
         parts.headers.remove(name);
     }
-    let copy = |parts: &Parts| Request::from_parts(parts.clone(), body.clone().into());
+    let copy = |parts: &Parts| Request::from_parts(parts.clone(), body.clone());
     let (is_forwarded, deadline) =
         (parts.headers.contains_key(FORWARDED), Instant::now() + PATIENCE);
     let mut owners = replicas.owner.clone();
@@ -142,7 +130,7 @@ pub(crate) async fn route(replicas: &Replicas, request: Request, next: Next) -> 
         let owner = *owners.borrow_and_update();
         let mut answer = None;
         if owner == Owner::Here || change.is_none() {
-            answer = Some(next.clone().run(copy(&parts)).await).filter(is_final);
+            answer = Some(next.clone().run(copy(&parts).map(Body::from)).await).filter(is_final);
         }
         drop(change);
         if let (None, Owner::At(address), false) = (&answer, owner, is_forwarded) {

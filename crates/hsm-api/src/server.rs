@@ -7,6 +7,7 @@ use axum::{
     extract::ConnectInfo,
     http::{StatusCode, header::CONNECTION},
 };
+use hsm_client::wire::Code;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -70,7 +71,11 @@ pub async fn serve_mixed(
     stop: CancellationToken,
 ) {
     let refusal = Router::new().fallback(async || {
-        Failure::new(StatusCode::BAD_REQUEST, "tls_required", "this port speaks TLS; use https://")
+        Failure::new(
+            StatusCode::BAD_REQUEST,
+            Code::TlsRequired,
+            "this port speaks TLS; use https://",
+        )
     });
     let busy = Router::new().fallback(async || {
         ([(CONNECTION, "close")], Failure::overloaded("too many connections are open"))

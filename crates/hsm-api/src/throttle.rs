@@ -8,6 +8,7 @@ use std::{
 };
 
 use axum::http::StatusCode;
+use hsm_client::wire::Code;
 
 use crate::envelope::Failure;
 
@@ -36,7 +37,11 @@ impl Throttle {
         if paid_off_at.saturating_duration_since(now) >= MOST_DEBT {
             let message =
                 "too many logins from this address have failed; wait a second, and try again";
-            return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, "too_many_failures", message));
+            return Err(Failure::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                Code::TooManyFailures,
+                message,
+            ));
         }
         *paid_off_at = paid_off_at.max(now) + COST;
         Ok(())

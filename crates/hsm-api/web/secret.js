@@ -30,7 +30,7 @@ export function secretPage({ element, path, signal }) {
       fill(element, back(), head(current.revision),
         stale && notice('warning', 'Too few devices answer to prove that this is current.'),
         about(metadata, current),
-        h('h2', {}, 'Keys'), unfitKey(current.keys), h('div.keys', {}, current.keys.map((key) => keyRow(path, key))),
+        h('h2', {}, 'Keys'), unfitKey(current.unfitKeys?.[0]), h('div.keys', {}, current.keys.map((key) => keyRow(path, key))),
         h('h2', {}, 'Used by'), uses,
         h('h2', {}, 'History'), historySection(path, history));
     } catch (error) {
@@ -60,9 +60,8 @@ function about({ description, labels }, { version, writtenAt }) {
   ];
 }
 
-/** @param {string[]} keys */
-function unfitKey(keys) {
-  const key = keys.find((it) => !/^(?!\.$|\.\.)[\w.-]+$/.test(it));
+/** @param {string | undefined} key */
+function unfitKey(key) {
   return key && notice('warning', `With the key “${key}”, this secret can’t be synced or exported. Use only A-Z a-z 0-9 - _ . and don’t start with two dots.`);
 }
 

@@ -11,10 +11,12 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
+/// A file can give no other key.
+pub use hsm_core::is_secret_key as is_key;
 use std::{collections::BTreeMap, path::Path};
 
 use encoding_rs::{Encoding, UTF_8};
-use hsm_core::{SecretValue, limits::NAME_BYTES};
+use hsm_core::SecretValue;
 use zeroize::Zeroizing;
 
 use crate::problem::at;
@@ -44,15 +46,6 @@ pub struct Parsed {
     /// What was read in a way that its author may not have meant.
     pub notes: Vec<String>,
     lines: BTreeMap<String, usize>,
-}
-
-/// Whether a Kubernetes Secret can have this key. A file can give no other.
-pub fn is_key(key: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    (1..=NAME_BYTES).contains(&key.len())
-        && key.chars().all(allowed)
-        && key != "."
-        && !key.starts_with("..")
 }
 
 impl Parsed {

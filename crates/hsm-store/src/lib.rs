@@ -20,5 +20,5 @@ pub use hsm_mirror::{
     Member, Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
 };
 pub use migration::{MigrationDevice, MigrationPlan};
-pub use pin::PinPlan;
+pub use pin::{PinError, PinPlan, PinRecord, PinRotation, RecordError};
 pub use store::Store;

@@ -1,15 +1,20 @@
-//! Another operator, with the store and our sync controller inside it.
+//! Another operator, which runs beside a real hsm-secrets operator.
 //!
 //! Each ConfigMap in the kubeconfig's namespace with the label `example.com/database` gets a password,
-//! which is kept on the devices and delivered as a Secret of the same name. The devices here are in
-//! memory; for real ones, use `hsm_pkcs11::Pkcs11Client` or `hsm_remote::RemoteClient`.
+//! which is delivered as a Secret of the same name. The label's value says where it is kept:
+//!
+//! - `shared`: with the real operator, at `HSM_API_URL` with `HSM_API_TOKEN`. That also delivers it.
+//! - `local`: on a token that this program has to itself, in `PKCS11_MODULE` with `PKCS11_PIN`. Our sync
+//!   controller runs in here under this program's own name, so the two operators never meet.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{env, future::pending, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use hsm_core::{MemoryClient, Secret, SecretPath, random_bytes};
-use hsm_k8s::{HSMSecret, HSMSecretSpec, SecretSync, SyncOptions};
+use hsm_client::Code;
+use hsm_core::{Secret, SecretPath, random_bytes};
+use hsm_k8s::{HSMSecret, HSMSecretSpec, ParentRef, SecretSync, SyncOptions};
+use hsm_pkcs11::{Pins, Pkcs11Client, Pkcs11Config};
 use hsm_store::{Condition, Edit, Error, Store};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -18,8 +23,12 @@ use kube::{
     runtime::{Controller, controller::Action, watcher},
 };
 
+const NAME: &str = "databases";
+const LABEL: &str = "example.com/database";
+
 struct Databases {
-    store: Store,
+    shared: hsm_client::Client,
+    local: Store,
     requests: Api<HSMSecret>,
 }
 
@@ -28,18 +37,24 @@ impl Databases {
         let name = database.name_any();
         let path: SecretPath = format!("databases/{name}").parse()?;
         let secret = Secret::new([("password", hex::encode(random_bytes::<16>()))])?;
-        // Only a proven absence lets this through, so no outage or rival replaces a password.
-        match self.store.write(&path, Edit::Put(secret), Condition::Absent).await {
-            Ok(_) | Err(Error::ConditionFailed { .. }) => {}
-            Err(error) => return Err(error).context("the password can't be stored"),
-        }
         let mut spec = HSMSecretSpec::default();
         spec.path = path.to_string();
+        // Only a proven absence lets either write through, so no outage or rival replaces a password.
+        if database.labels().get(LABEL).is_some_and(|place| place == "local") {
+            match self.local.write(&path, Edit::Put(secret), Condition::Absent).await {
+                Ok(_) | Err(Error::ConditionFailed { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+            spec.parent_ref = Some(ParentRef::named(NAME));
+        } else if let Err(error) =
+            self.shared.put(&path, &secret, hsm_client::Condition::Absent).await
+            && !error.is(Code::PreconditionFailed)
+        {
+            return Err(error.into());
+        }
         let mut request = HSMSecret::new(&name, spec);
         request.owner_references_mut().extend(database.controller_owner_ref(&()));
-        self.requests
-            .patch(&name, &PatchParams::apply("databases"), &Patch::Apply(request))
-            .await?;
+        self.requests.patch(&name, &PatchParams::apply(NAME), &Patch::Apply(request)).await?;
         Ok(Action::await_change())
     }
 }
@@ -47,18 +62,20 @@ impl Databases {
 #[tokio::main]
 async fn main() -> Result<()> {
     drop(hsm_trust::provider().as_ref().clone().install_default());
-    let mut builder = Store::builder();
-    for name in ["a", "b", "c"] {
-        builder = builder.device(name, Arc::new(MemoryClient::new()));
-    }
-    let (store, client) = (builder.start().await, Client::try_default().await?);
+    let variable = |name| env::var(name).with_context(|| format!("set {name}"));
+    let shared = hsm_client::Client::new(&variable("HSM_API_URL")?, &variable("HSM_API_TOKEN")?)?;
+    let token =
+        Pkcs11Config::new(variable("PKCS11_MODULE")?, Pins::new(variable("PKCS11_PIN")?.into()));
+    let device = Arc::new(Pkcs11Client::open(token).await?);
+    let local = Store::builder().device("local", device).start().await;
 
-    hsm_k8s::install_crds(&client).await?;
-    let options = SyncOptions::in_namespace(client.default_namespace());
-    let sync = SecretSync::start(client.clone(), store.clone(), options).await?;
+    let client = Client::try_default().await?;
+    hsm_k8s::ensure_crd::<HSMSecret>(&client).await?;
+    let options = SyncOptions::in_namespace(client.default_namespace()).beside_another(NAME);
+    let sync = SecretSync::start(client.clone(), local.clone(), options).await?;
 
-    let databases = Databases { store, requests: Api::default_namespaced(client.clone()) };
-    let labelled = watcher::Config::default().labels("example.com/database");
+    let databases = Databases { shared, local, requests: Api::default_namespaced(client.clone()) };
+    let labelled = watcher::Config::default().labels(LABEL);
     let controller = Controller::new(Api::<ConfigMap>::default_namespaced(client), labelled).run(
         |database, databases: Arc<Databases>| async move {
             databases.reconcile(&database).await.map_err(std::io::Error::other)

@@ -12,19 +12,24 @@ use hsm_trust::{
     rotation::{self, Data, Leaf, Plan},
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{Api, Client, Resource, api::ObjectMeta, runtime::reflector::Store};
+use kube::{Api, Resource, api::ObjectMeta, runtime::reflector::Store};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    Identities, Installer, SERVER_NAME, choice::the_one, observed::Caches, parts::posting,
+    Identities, Installer, SERVER_NAME,
+    choice::the_one,
+    observed::Caches,
+    parts::posting,
     pass::RETRY,
+    spec::{check_cluster, rotation_policy},
 };
 use crate::{
-    CertificateSource, HSMCluster,
-    cache::{cache, named},
-    describe,
-    refusal::Refusal,
-    status::{Verdict, unless_overtaken},
+    CertificateSource, HSMCluster, Watches,
+    runtime::{
+        error::{ReconcileError, Refusal},
+        status::{Verdict, unless_overtaken},
+        watches::named,
+    },
 };
 
 /// In the order of `Certificates::secret_names`.
@@ -35,6 +40,7 @@ const AUTHORITY: usize = 4;
 
 pub(super) struct TlsSecrets {
     secrets: Api<Secret>,
+    watches: Watches,
     pub(super) identities: Identities,
     /// Each is watched by its name, so that no other Secret is ever held in memory.
     watched: watch::Sender<Option<Watched>>,
@@ -64,10 +70,11 @@ fn data(secret: &Secret) -> Data {
 }
 
 impl TlsSecrets {
-    pub(super) fn new(client: Client, namespace: &str) -> Self {
+    pub(super) fn new(watches: Watches, namespace: &str) -> Self {
         let [client_, server, agent, node] = [(); 4].map(|()| LiveIdentity::empty());
         Self {
-            secrets: Api::namespaced(client, namespace),
+            secrets: Api::namespaced(watches.client().clone(), namespace),
+            watches,
             identities: Identities { client: client_, server, agent, node },
             watched: watch::Sender::new(None),
         }
@@ -94,14 +101,16 @@ impl TlsSecrets {
     pub(super) async fn follow(&self, caches: &Caches, changed: &watch::Sender<()>) -> Infallible {
         let mut changes = changed.subscribe();
         let wanted = || {
-            let cluster = the_one(caches.clusters.state()).filter(|it| it.spec.check().is_ok())?;
+            let cluster =
+                the_one(caches.clusters.state()).filter(|it| check_cluster(&it.spec).is_ok())?;
             Some(cluster.spec.certificates.secret_names().map(String::from))
         };
         loop {
             let names = wanted()
                 .unwrap_or_else(|| crate::Certificates::default().secret_names().map(String::from));
-            let loading =
-                names.iter().map(|name| cache("Secrets", self.secrets.clone(), named(name)));
+            let loading = names
+                .iter()
+                .map(|name| self.watches.of("Secrets", self.secrets.clone(), named(name)));
             let (stores, events): (Vec<_>, Vec<_>) = match try_join_all(loading).await {
                 Ok(loaded) => loaded.into_iter().unzip(),
                 Err(error) => {
@@ -136,17 +145,18 @@ impl Installer {
         let held = self.tls.held(&names)?;
         let outcome = match cluster.spec.certificates.source {
             CertificateSource::Operator => self.issue(cluster, held).await,
-            CertificateSource::External => check_external(&names, &held),
+            // Whatever else issues them, they are only read.
+            _ => check_external(&names, &held),
         };
         Some(outcome.unwrap_or_else(|cause| Standing {
-            verdict: Verdict::no("Unusable", cause),
+            verdict: Verdict::no("Unusable", cause.report()),
             bundle: None,
             authority_expiry: None,
             next_look: RETRY,
         }))
     }
 
-    fn plan_certificates(&self, cluster: &HSMCluster, held: &Held) -> Result<Plan, String> {
+    fn plan_certificates(&self, cluster: &HSMCluster, held: &Held) -> Result<Plan, ReconcileError> {
         let services =
             [&self.options.api_service, &self.options.webhook_service].into_iter().flatten();
         let services = services.map(|name| format!("{name}.{}.svc", self.options.namespace));
@@ -155,7 +165,8 @@ impl Installer {
         let leaves =
             [Leaf::of(Role::Agent), Leaf::of(Role::Operator), Leaf::of(Role::Node), server];
         let leaves: Vec<_> = leaves.into_iter().zip(data.iter().map(Option::as_ref)).collect();
-        let (policy, published) = (cluster.spec.certificates.policy()?, self.published_bundle());
+        let (policy, published) =
+            (rotation_policy(&cluster.spec.certificates)?, self.published_bundle());
         rotation::plan(
             &policy,
             SystemTime::now(),
@@ -163,10 +174,14 @@ impl Installer {
             &leaves,
             published.as_deref(),
         )
-        .map_err(|error| error.to_string())
+        .map_err(|error| ReconcileError::other("the certificates can't be renewed", error))
     }
 
-    async fn issue(&self, cluster: &HSMCluster, mut held: Held) -> Result<Standing, String> {
+    async fn issue(
+        &self,
+        cluster: &HSMCluster,
+        mut held: Held,
+    ) -> Result<Standing, ReconcileError> {
         let names = cluster.spec.certificates.secret_names();
         let mut plan = self.plan_certificates(cluster, &held)?;
         if plan.authority.is_some() || plan.leaves.iter().any(Option::is_some) {
@@ -175,7 +190,7 @@ impl Installer {
                 let live = self.tls.secrets.get_opt(name).await;
                 *secret = live
                     .map_err(|error| {
-                        format!("the Secret {name} can't be read: {}", describe(&error))
+                        ReconcileError::failed(format!("the Secret {name} can't be read"), error)
                     })?
                     .map(Arc::new);
             }
@@ -198,7 +213,10 @@ impl Installer {
             let Some(data) = data else { continue };
             let written = self.write_secret(cluster, names[at], held[at].as_deref(), data).await;
             let failed = |error| {
-                format!("the Secret {} can't be written: {}", names[at], Refusal::from(error))
+                ReconcileError::failed(
+                    format!("the Secret {} can't be written", names[at]),
+                    Refusal::from(error),
+                )
             };
             if unless_overtaken(written).map_err(failed)?.is_none() {
                 (standing.bundle, standing.next_look) = (None, Duration::ZERO);
@@ -242,20 +260,25 @@ impl Installer {
     }
 }
 
-fn check_external(names: &[&str], held: &Held) -> Result<Standing, String> {
+fn check_external(names: &[&str], held: &Held) -> Result<Standing, ReconcileError> {
     for (name, secret) in names.iter().zip(held).take(AUTHORITY) {
         let secret = secret.as_ref().ok_or_else(|| {
-            format!("the Secret {name} does not exist; see the Certificate that should fill it")
+            ReconcileError::blocked(format!(
+                "the Secret {name} does not exist; see the Certificate that should fill it"
+            ))
         })?;
-        let unusable = |error| {
-            format!("the Secret {name} needs tls.crt, tls.key and ca.crt, and is refused: {error}")
+        let unusable = |error: hsm_trust::Error| {
+            ReconcileError::other(
+                format!("the Secret {name} needs tls.crt, tls.key and ca.crt, and is refused"),
+                error,
+            )
         };
         let identity = identity(secret);
         identity.client_config().map_err(unusable)?;
         if identity.validity().map_err(unusable)?.end <= SystemTime::now() {
-            return Err(format!(
+            return Err(ReconcileError::blocked(format!(
                 "the certificate in the Secret {name} has expired; see its issuer"
-            ));
+            )));
         }
     }
     let bundle = held[SERVER].as_ref().map(|secret| field(secret, "ca.crt").to_vec());

@@ -11,14 +11,14 @@ use super::{
     pods::{COMPONENT_LABEL, HEALTH_PORT, PRODUCT, flag, host_path},
     rollout::is_rolled_out,
 };
-use crate::HSMCluster;
+use crate::{HSMCluster, runtime::error::ReconcileError};
 
 pub(super) const DRIVER: &str = "hsm.j5t.io";
 pub(super) const DAEMON_SET: &str = "hsm-csi";
 
 impl Installer {
     /// Fails while the plugin is not as wanted and ready. The agents' rollout does not depend on it.
-    pub(super) async fn keep_csi(&self, cluster: &HSMCluster) -> Result<(), String> {
+    pub(super) async fn keep_csi(&self, cluster: &HSMCluster) -> Result<(), ReconcileError> {
         let drivers = Api::<CSIDriver>::all(self.client.clone());
         let sets = Api::<DaemonSet>::namespaced(self.client.clone(), &self.options.namespace);
         let live_driver = self.caches.csi_drivers.as_ref().and_then(|it| it.state().pop());
@@ -33,12 +33,13 @@ impl Installer {
             return Ok(());
         }
         let service = self.options.api_service.as_ref();
-        let service =
-            service.ok_or("the CSI plugin needs the API; give the operator --api-service")?;
+        let service = service.ok_or_else(|| {
+            ReconcileError::blocked("the CSI plugin needs the API; give the operator --api-service")
+        })?;
         if self.caches.csi_drivers.is_none() {
-            return Err(format!(
+            return Err(ReconcileError::blocked(format!(
                 "the operator may not watch the CSIDriver {DRIVER}; grant it as the chart does, and restart it"
-            ));
+            )));
         }
         let (driver, set) = (driver(cluster), daemon_set(cluster, &self.options, service));
         let driver_is_met = live_driver.as_deref().is_some_and(|it| driver.is_met_by(it));
@@ -54,7 +55,7 @@ impl Installer {
             Some(live) if set.is_met_by(live) => {}
             live => set.write(&sets, live).await?,
         }
-        Err(format!("waiting for the DaemonSet {DAEMON_SET}"))
+        Err(ReconcileError::blocked(format!("waiting for the DaemonSet {DAEMON_SET}")))
     }
 }
 

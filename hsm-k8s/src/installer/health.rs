@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use hsm_core::DeviceError;
 use hsm_store::{DeviceReport, Report, Standing, Store};
 
-use crate::{PoolDevice, events::Notice, status::Verdict};
+use crate::{
+    PoolDevice,
+    runtime::{events::Notice, status::Verdict},
+};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Health {

@@ -3,10 +3,14 @@
 //! Every replica follows the certificates and the agents' addresses. The owner also makes a pass
 //! over the whole installation whenever anything has changed.
 
+pub(crate) mod admission;
+pub(crate) mod backups;
 mod certificates;
 mod choice;
+pub(crate) mod crds;
 mod csi;
 mod health;
+pub(crate) mod lease;
 mod nodes;
 mod observed;
 mod parts;
@@ -14,6 +18,8 @@ mod pass;
 mod pods;
 mod pools;
 mod rollout;
+mod spec;
+pub(crate) mod state;
 mod webhook;
 
 #[cfg(test)]
@@ -31,7 +37,7 @@ use tokio::{
 };
 
 use self::{certificates::TlsSecrets, health::Health, nodes::Nodes, observed::Caches};
-use crate::{Error, Holder, PoolDevice};
+use crate::{Error, Holder, PoolDevice, Watches};
 
 /// The DNS name by which replicas know one another.
 pub const SERVER_NAME: &str = "hsm-manager-server";
@@ -84,6 +90,7 @@ pub struct Identities {
 /// Installs, repairs and upgrades the parts of an installation.
 pub struct Installer {
     client: Client,
+    watches: Watches,
     options: InstallOptions,
     caches: Caches,
     tls: TlsSecrets,
@@ -114,10 +121,12 @@ impl Installer {
         options: InstallOptions,
     ) -> Result<(std::sync::Arc<Self>, impl Future<Output = Infallible> + Send + use<>), Error>
     {
-        let (caches, mut events) = Caches::load(&client, &options.namespace).await?;
-        let tls = TlsSecrets::new(client.clone(), &options.namespace);
+        let watches = Watches::new(client.clone());
+        let (caches, mut events) = Caches::load(&watches, &options.namespace).await?;
+        let tls = TlsSecrets::new(watches.clone(), &options.namespace);
         let (agents, changed) = (watch::Sender::new(None), watch::Sender::new(()));
-        let installer = std::sync::Arc::new(Self { client, options, caches, tls, agents, changed });
+        let installer =
+            std::sync::Arc::new(Self { client, watches, options, caches, tls, agents, changed });
         let this = installer.clone();
         let follow = async move {
             let pump = async {
@@ -133,6 +142,11 @@ impl Installer {
             }
         };
         Ok((installer, follow))
+    }
+
+    /// Its watches, for other controllers to share.
+    pub fn watches(&self) -> &Watches {
+        &self.watches
     }
 
     /// The certificates.

@@ -6,6 +6,7 @@ use futures::{
     StreamExt,
     stream::{BoxStream, select_all},
 };
+use hsm_core::overview::Stage;
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,
     apps::v1::{DaemonSet, Deployment},
@@ -13,7 +14,7 @@ use k8s_openapi::api::{
     storage::v1::CSIDriver,
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     runtime::{
         reflector::{ObjectRef, Store},
         watcher::Config,
@@ -22,8 +23,8 @@ use kube::{
 
 use super::{Agents, csi, pods, webhook};
 use crate::{
-    Error, HSMCluster, HSMDevice, HSMMachine, HSMPool, PoolDevice,
-    cache::{cache, named},
+    Error, HSMCluster, HSMDevice, HSMMachine, HSMPool, PoolDevice, Watches,
+    runtime::{error::ReconcileError, watches::named},
 };
 
 pub(super) struct Caches {
@@ -43,21 +44,21 @@ pub(super) struct Caches {
 
 impl Caches {
     pub(super) async fn load(
-        client: &Client,
+        watches: &Watches,
         namespace: &str,
     ) -> Result<(Self, BoxStream<'static, ()>), Error> {
         let (all, ours) = (Config::default, || Config::default().labels(pods::DEVICE_LABEL));
-        let mut streams = Vec::new();
+        let (client, mut streams) = (watches.client(), Vec::new());
         macro_rules! load {
             ($kind:literal, $api:expr, $which:expr) => {{
-                let (objects, events) = cache($kind, $api, $which).await?;
+                let (objects, events) = watches.of($kind, $api, $which).await?;
                 streams.push(events.map(drop).boxed());
                 objects
             }};
         }
         macro_rules! load_if_allowed {
             ($kind:literal, $which:expr) => {
-                match cache($kind, Api::all(client.clone()), $which).await {
+                match watches.of($kind, Api::all(client.clone()), $which).await {
                     Ok((objects, events)) => {
                         streams.push(events.map(drop).boxed());
                         Some(objects)
@@ -87,13 +88,21 @@ impl Caches {
     }
 
     /// Whether an agent, and with it the PIN, may go to this node.
-    pub(super) fn check_node(&self, cluster: &HSMCluster, node: &str) -> Result<(), String> {
+    pub(super) fn check_node(
+        &self,
+        cluster: &HSMCluster,
+        node: &str,
+    ) -> Result<(), ReconcileError> {
         let machine = || self.machines.as_ref()?.get(&ObjectRef::new(node));
-        if !cluster.spec.enrolled_nodes_only || machine().is_some_and(|it| it.is_enrolled()) {
+        if !cluster.spec.enrolled_nodes_only
+            || machine().is_some_and(|it| it.stage() == Stage::Enrolled)
+        {
             return Ok(());
         }
         let node = if node.is_empty() { "of a token with no nodeName" } else { node };
-        Err(format!("the node {node} is not enrolled, so it gets no agent"))
+        Err(ReconcileError::blocked(format!(
+            "the node {node} is not enrolled, so it gets no agent"
+        )))
     }
 
     /// Every device that a pool lists, whether it has a pod or not: a set forms only from all.

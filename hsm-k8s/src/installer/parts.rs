@@ -9,7 +9,11 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{FIELD_MANAGER, describe, names::short_hash, status::unless_overtaken};
+use crate::{
+    FIELD_MANAGER,
+    names::short_hash,
+    runtime::{error::ReconcileError, status::unless_overtaken},
+};
 
 /// A hash of what was asked for. It shows when a field is no longer wanted.
 pub(super) const APPLIED: &str = "hsm.j5t.io/applied";
@@ -47,11 +51,11 @@ impl Part {
         &self,
         api: &Api<K>,
         live: Option<&K>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ReconcileError> {
         let name = self.name();
-        let failed = |cause| format!("the {} {name} can't be written: {cause}", K::kind(&()));
-        let mut wanted: K =
-            serde_json::from_value(self.0.clone()).map_err(|error| failed(error.to_string()))?;
+        let step = || format!("the {} {name} can't be written", K::kind(&()));
+        let mut wanted: K = serde_json::from_value(self.0.clone())
+            .map_err(|error| ReconcileError::other(step(), error))?;
         let written = match live {
             None => {
                 api.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&wanted))
@@ -65,7 +69,7 @@ impl Part {
                 api.replace(name, &posting(), &wanted).await
             }
         };
-        unless_overtaken(written).map_err(|error| failed(describe(&error)))?;
+        unless_overtaken(written).map_err(|error| ReconcileError::failed(step(), error))?;
         tracing::info!(kind = %K::kind(&()), name, "a part is written");
         Ok(())
     }
@@ -75,12 +79,13 @@ pub(super) fn posting() -> PostParams {
     PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() }
 }
 
-pub(super) async fn remove<K: Kind>(api: &Api<K>, live: &K) -> Result<(), String> {
+pub(super) async fn remove<K: Kind>(api: &Api<K>, live: &K) -> Result<(), ReconcileError> {
     let (name, kind) = (live.name_any(), K::kind(&()));
     let this_one = DeleteParams::background()
         .preconditions(Preconditions { uid: live.uid(), resource_version: None });
-    unless_overtaken(api.delete(&name, &this_one).await)
-        .map_err(|error| format!("the {kind} {name} can't be deleted: {}", describe(&error)))?;
+    unless_overtaken(api.delete(&name, &this_one).await).map_err(|error| {
+        ReconcileError::failed(format!("the {kind} {name} can't be deleted"), error)
+    })?;
     tracing::info!(%kind, name, "a part is deleted");
     Ok(())
 }

@@ -16,11 +16,15 @@ use super::{
     pods::{self, Blueprint},
     pools::{self, PoolPlan, Taken},
     rollout::{self, Step, Wanted},
+    spec::check_cluster,
 };
 use crate::{
-    HSMCluster, HSMClusterStatus, HSMDevice, HSMPool, HSMPoolSpec, describe,
-    events::Notice,
-    status::{Verdict, unless_overtaken, write_status},
+    HSMCluster, HSMClusterStatus, HSMDevice, HSMPool, HSMPoolSpec,
+    runtime::{
+        error::ReconcileError,
+        events::Notice,
+        status::{Verdict, unless_overtaken, write_status},
+    },
 };
 
 pub(super) const RETRY: Duration = Duration::from_secs(5);
@@ -36,8 +40,8 @@ struct Outcome {
 }
 
 impl Outcome {
-    fn note<T>(&mut self, result: Result<T, String>) -> Option<T> {
-        result.map_err(|obstacle| self.hinder(obstacle)).ok()
+    fn note<T>(&mut self, result: Result<T, ReconcileError>) -> Option<T> {
+        result.map_err(|error| self.hinder(error.report())).ok()
     }
 
     fn hinder(&mut self, obstacle: String) {
@@ -67,8 +71,8 @@ impl Installer {
                 "Uninstalling",
                 "the parts are being removed; tokens and synced Secrets stay",
             )
-        } else if let Err(cause) = cluster.spec.check() {
-            Verdict::no("Invalid", cause)
+        } else if let Err(cause) = check_cluster(&cluster.spec) {
+            Verdict::no("Invalid", cause.to_string())
         } else {
             let Some(certificates) = self.keep_certificates(&cluster).await else { return RETRY };
             outcome.pause = outcome.pause.min(certificates.next_look);
@@ -123,7 +127,7 @@ impl Installer {
         cluster: &HSMCluster,
         mut status: HSMClusterStatus,
         installed: Verdict,
-    ) -> Result<(), String> {
+    ) -> Result<(), ReconcileError> {
         let notice = match installed.reason {
             "Invalid" | NOT_UNIQUE => Notice::warning(installed.reason, &installed.message),
             _ => Notice::normal(installed.reason, &installed.message),
@@ -136,14 +140,13 @@ impl Installer {
         if cluster.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        let written = write_status(&Api::all(self.client.clone()), cluster, &status)
-            .await
-            .map_err(|it| describe(&it));
-        if written
-            .inspect_err(|error| tracing::warn!(error, "an HSMCluster's status can't be written"))?
-            .is_some()
-            && is_news
-        {
+        let written = write_status(&Api::all(self.client.clone()), cluster, &status).await;
+        let written = written
+            .map_err(|error| {
+                ReconcileError::failed("an HSMCluster's status can't be written", error)
+            })
+            .inspect_err(|error| tracing::warn!(error = error.report(), "a status is behind"))?;
+        if written.is_some() && is_news {
             notice.publish(&self.client, cluster).await;
         }
         Ok(())
@@ -172,7 +175,7 @@ impl Installer {
             let mut reports = nodes.reports(&name, &self.caches.pods.state());
             for report in &mut reports {
                 if let Err(refusal) = self.caches.check_node(cluster, &report.node) {
-                    report.sticks = Some(Err(refusal));
+                    report.sticks = Some(Err(refusal.report()));
                 }
             }
             let plan = pools::plan(device, &pool, &reports, &mut taken, Timestamp::now());
@@ -235,7 +238,7 @@ impl Installer {
         Api::namespaced(self.client.clone(), &self.options.namespace)
     }
 
-    async fn pool_of(&self, device: &HSMDevice) -> Result<Option<Arc<HSMPool>>, String> {
+    async fn pool_of(&self, device: &HSMDevice) -> Result<Option<Arc<HSMPool>>, ReconcileError> {
         let name = format!("{}-pool", device.name_any());
         if let Some(pool) =
             self.caches.pools.get(&ObjectRef::new(&name).within(&self.options.namespace))
@@ -246,11 +249,14 @@ impl Installer {
         pool.metadata.labels = Some(pods::labels(device, "pool"));
         pool.metadata.owner_references = Some(Vec::from_iter(device.controller_owner_ref(&())));
         let created = match self.pools().create(&posting(), &pool).await {
-            Err(error) if crate::status::is_overtaken(&error) => self.pools().get(&name).await,
+            Err(error) if crate::runtime::status::is_overtaken(&error) => {
+                self.pools().get(&name).await
+            }
             created => created,
         };
-        let created = unless_overtaken(created)
-            .map_err(|error| format!("the HSMPool {name} can't be made: {}", describe(&error)));
+        let created = unless_overtaken(created).map_err(|error| {
+            ReconcileError::failed(format!("the HSMPool {name} can't be made"), error)
+        });
         Ok(created?.map(Arc::new))
     }
 
@@ -261,7 +267,7 @@ impl Installer {
         pool: &HSMPool,
         plan: PoolPlan,
         health: Option<&Health>,
-    ) -> Result<bool, String> {
+    ) -> Result<bool, ReconcileError> {
         let PoolPlan { mut status, mut notices, .. } = plan;
         if let Some(health) = health {
             [status.members, status.present_members, status.write_quorum] = health.counts();
@@ -273,7 +279,10 @@ impl Installer {
         }
         let written = write_status(&self.pools(), pool, &status).await;
         let written = written.map_err(|error| {
-            format!("the HSMPool {} can't be written: {}", pool.name_any(), describe(&error))
+            ReconcileError::failed(
+                format!("the HSMPool {} can't be written", pool.name_any()),
+                error,
+            )
         })?;
         for notice in notices.into_iter().filter(|_| written.is_some()) {
             notice.publish(&self.client, device).await;
@@ -282,7 +291,7 @@ impl Installer {
     }
 }
 
-async fn join_a_blank_device(store: &Store, health: &Health) -> Result<(), String> {
+async fn join_a_blank_device(store: &Store, health: &Health) -> Result<(), ReconcileError> {
     let may_grow = health.report.writes.is_ok()
         && health.report.set.as_ref().is_some_and(|set| !set.is_changing());
     let mut devices = health.report.devices.iter().filter(|_| may_grow);
@@ -293,5 +302,5 @@ async fn join_a_blank_device(store: &Store, health: &Health) -> Result<(), Strin
     store
         .configure(SetChange::Add(blank.name.clone()))
         .await
-        .map_err(|error| format!("{} can't join: {error}", blank.name))
+        .map_err(|error| ReconcileError::failed(format!("{} can't join", blank.name), error))
 }

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use hsm_resources::rules::{PREVIOUS_PIN, duration};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::InstallOptions;
-use crate::{
-    HSMCluster, HSMDevice, PinSecret, PodSettings, PoolDevice, TokenKind,
-    names::{PREVIOUS_PIN, slug},
-    resources::duration,
-};
+use crate::{HSMCluster, HSMDevice, PinSecret, PodSettings, PoolDevice, TokenKind, names::slug};
 
 pub(super) const DEVICE_LABEL: &str = "hsm.j5t.io/device";
 pub(super) const AGENT_LABEL: &str = "hsm.j5t.io/agent";
@@ -276,7 +273,7 @@ impl Blueprint<'_> {
         let (module, user) = match token.map(|token| token.kind) {
             Some(TokenKind::SoftHSM) => ("libsofthsm2.so", NOBODY),
             Some(TokenKind::TPM) => ("libtpm2_pkcs11.so", spec.run_as_user.unwrap_or(0)),
-            None => ("opensc-pkcs11.so", spec.run_as_user.unwrap_or(0)),
+            _ => ("opensc-pkcs11.so", spec.run_as_user.unwrap_or(0)),
         };
         let claim = token.map(|it| &it.persistent_volume_claim).filter(|it| !it.is_empty());
         let state = match claim {

@@ -7,14 +7,16 @@ use std::{
     time::Duration,
 };
 
+use hsm_resources::rules::{Invalid, duration};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use super::{nodes::NodeReport, pods};
 use crate::{
-    HSMDevice, HSMPool, HSMPoolStatus, PoolDevice, ReportingPod, TokenKind, events::Notice,
-    names::slug, resources::duration, status::Verdict,
+    HSMDevice, HSMPool, HSMPoolStatus, PoolDevice, ReportingPod, TokenKind,
+    names::slug,
+    runtime::{events::Notice, status::Verdict},
 };
 
 const NAME_BYTES: usize = 40;
@@ -107,7 +109,7 @@ pub(super) fn plan(
             taken
                 .sticks
                 .extend(entries(pool).map(|it| (it.node_name.clone(), it.device_path.clone())));
-            Some(refusal)
+            Some(refusal.to_string())
         }
     };
     status.reporting_pods = reports.iter().map(|it| reporting_pod(it, &before, now)).collect();
@@ -126,7 +128,7 @@ pub(super) fn plan(
 }
 
 /// The grace period.
-fn check(device: &HSMDevice, pool: &HSMPool, taken: &Taken) -> Result<Duration, String> {
+fn check(device: &HSMDevice, pool: &HSMPool, taken: &Taken) -> Result<Duration, Invalid> {
     device.check()?;
     for token in &device.spec.tokens {
         let is_a_stick =
@@ -137,7 +139,8 @@ fn check(device: &HSMDevice, pool: &HSMPool, taken: &Taken) -> Result<Duration, 
             return Err(format!(
                 "a device of the HSMDevice {holder} is named {} already; rename the token",
                 token.name
-            ));
+            )
+            .into());
         }
     }
     duration("gracePeriod", &pool.spec.grace_period)
@@ -147,14 +150,13 @@ fn tokens(device: &HSMDevice, pool: &HSMPool, taken: &mut Taken) -> Vec<PoolDevi
     let entry = |token: &crate::Token| {
         taken.take(device, &token.name);
         let is_tpm = token.kind == TokenKind::TPM;
-        PoolDevice {
-            name: token.name.clone(),
-            node_name: token.node_name.clone(),
-            device_path: if is_tpm { pods::TPM_PATH.into() } else { String::new() },
-            resource_name: if is_tpm { pods::tpm_resource(device) } else { String::new() },
-            available: true,
-            ..entries(pool).find(|it| it.name == token.name).cloned().unwrap_or_default()
-        }
+        let mut entry = entries(pool).find(|it| it.name == token.name).cloned().unwrap_or_default();
+        entry.name = token.name.clone();
+        entry.node_name = token.node_name.clone();
+        entry.device_path = if is_tpm { pods::TPM_PATH.into() } else { String::new() };
+        entry.resource_name = if is_tpm { pods::tpm_resource(device) } else { String::new() };
+        entry.available = true;
+        entry
     };
     device.spec.tokens.iter().map(entry).collect()
 }
@@ -171,7 +173,10 @@ fn sticks(
     let mut seen = Vec::new();
     for report in reports {
         let found = report.sticks.iter().flatten().flatten().filter(|it| is_stick(it));
-        seen.extend(found.map(|it| PoolDevice { node_name: report.node.clone(), ..it.clone() }));
+        seen.extend(found.cloned().map(|mut stick| {
+            stick.node_name = report.node.clone();
+            stick
+        }));
     }
     seen.retain(|it| taken.sticks.insert((it.node_name.clone(), it.device_path.clone())));
     let is_out_of_sight = |stick: &PoolDevice| {
@@ -200,7 +205,8 @@ fn sticks(
         });
     }
     for stick in seen {
-        let blank = PoolDevice { name: taken.name_for(device, &stick), ..PoolDevice::default() };
+        let mut blank = PoolDevice::default();
+        blank.name = taken.name_for(device, &stick);
         next.push(found_again(blank, &stick, now, notices));
     }
     for mut stick in known {
@@ -230,19 +236,14 @@ fn found_again(
     now: Timestamp,
     notices: &mut Vec<Notice>,
 ) -> PoolDevice {
-    let PoolDevice {
-        node_name, port, device_path, serial_number, resource_name, device_info, ..
-    } = new.clone();
-    let mut entry = PoolDevice {
-        node_name,
-        port,
-        device_path,
-        serial_number,
-        resource_name,
-        device_info,
-        available: true,
-        ..old.clone()
-    };
+    let mut entry = old.clone();
+    entry.node_name = new.node_name.clone();
+    entry.port = new.port.clone();
+    entry.device_path = new.device_path.clone();
+    entry.serial_number = new.serial_number.clone();
+    entry.resource_name = new.resource_name.clone();
+    entry.device_info = new.device_info.clone();
+    entry.available = true;
     if entry != old {
         let has_moved =
             !old.port.is_empty() && (&old.node_name, &old.port) != (&entry.node_name, &entry.port);
@@ -261,15 +262,13 @@ fn reporting_pod(report: &NodeReport, before: &HSMPoolStatus, now: Timestamp) ->
         (Some(Ok(sticks)), _) => ("completed", sticks.len(), None),
         (Some(Err(error)), _) => ("failed", 0, Some(error.clone())),
     };
-    let mut pod = ReportingPod {
-        pod_name: report.pod.clone(),
-        node_name: report.node.clone(),
-        devices_found: found.try_into().unwrap_or(i32::MAX),
-        last_report_time: earlier.and_then(|it| it.last_report_time.clone()),
-        discovery_status: discovery_status.into(),
-        fresh: matches!(report.sticks, Some(Ok(_))),
-        error,
-    };
+    let mut pod = earlier.cloned().unwrap_or_default();
+    pod.pod_name = report.pod.clone();
+    pod.node_name = report.node.clone();
+    pod.devices_found = found.try_into().unwrap_or(i32::MAX);
+    pod.discovery_status = discovery_status.into();
+    pod.fresh = matches!(report.sticks, Some(Ok(_)));
+    pod.error = error;
     if earlier != Some(&pod) {
         pod.last_report_time = Some(Time(now));
     }

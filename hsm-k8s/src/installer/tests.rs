@@ -24,12 +24,13 @@ fn device(name: &str, mut spec: Value) -> HSMDevice {
 
 /// A node with sticks, each given by its serial and port.
 fn node(name: &str, sticks: Option<&[(&str, &str)]>) -> NodeReport {
-    let stick = |(serial, port): &(&str, &str)| PoolDevice {
-        serial_number: (*serial).into(),
-        port: (*port).into(),
-        device_path: format!("/dev/{port}"),
-        resource_name: format!("hsm.j5t.io/{port}"),
-        ..PoolDevice::default()
+    let stick = |(serial, port): &(&str, &str)| {
+        let mut stick = PoolDevice::default();
+        stick.serial_number = (*serial).into();
+        stick.port = (*port).into();
+        stick.device_path = format!("/dev/{port}");
+        stick.resource_name = format!("hsm.j5t.io/{port}");
+        stick
     };
     let sticks = sticks.map(|it| it.iter().map(stick).collect()).ok_or("down".into());
     NodeReport { pod: format!("pod-{name}"), node: name.into(), sticks: Some(sticks) }
@@ -182,7 +183,7 @@ fn a_serial_number_stays_text_in_names_labels_and_arguments() {
     for (Part(agent), _) in scene.wanted("v1").agents {
         let labels = agent["metadata"]["labels"].as_object().unwrap();
         assert!(
-            labels.values().all(|it| crate::names::is_label_text(it.as_str().unwrap())),
+            labels.values().all(|it| hsm_resources::rules::is_label_text(it.as_str().unwrap())),
             "{labels:?}"
         );
         assert!(!agent.to_string().contains("../"));

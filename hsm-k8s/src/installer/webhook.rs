@@ -8,7 +8,7 @@ use super::{
     Installer,
     parts::{self, Part},
 };
-use crate::{ADMISSION_PATH, HSMCluster};
+use crate::{ADMISSION_PATH, HSMCluster, runtime::error::ReconcileError};
 
 pub(super) const NAME: &str = "hsm-secrets";
 
@@ -30,7 +30,7 @@ impl Installer {
         &self,
         cluster: &HSMCluster,
         bundle: Option<Vec<u8>>,
-    ) -> Result<(), String> {
+    ) -> Result<(), ReconcileError> {
         let (api, live) = (Api::all(self.client.clone()), self.registered_webhook());
         let Some(service) =
             self.options.webhook_service.as_ref().filter(|_| cluster.spec.webhook.enabled)

@@ -8,7 +8,7 @@ use serde::Serialize;
 use zeroize::Zeroizing;
 
 use super::home::Home;
-use crate::operator::RecordedPin;
+use crate::local::RecordedPin;
 
 pub(super) struct Manifest {
     file: PathBuf,
@@ -46,7 +46,7 @@ impl Manifest {
         RecordedPin { files: self.pins.clone(), publish: Box::new(move || self.write()) }
     }
 
-    pub(super) fn write(&self) -> Result<()> {
+    fn write(&self) -> Result<()> {
         let (token, pin) = (read_word(&self.token_file)?, self.pins.shared()?);
         let contents =
             Contents { url: &self.url, token: &token, pin: pin.expose(), devices: &self.devices };

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use hsm_daemon::{Stop, listen, read_word};
-use hsm_k8s::{ClusterGate, ClusterOverview, SyncOptions};
+use hsm_k8s::SyncOptions;
 use hsm_store::Store;
 use tokio::net::TcpListener;
 
@@ -21,16 +21,20 @@ use self::{agents::Agents, home::Home, manifest::Manifest};
 use crate::{
     cli::Dev,
     cluster,
-    controllers::Controllers,
-    operator::{self, Health, Operator},
+    health::Health,
+    local,
+    wiring::{
+        Kubernetes, Operator, Parts,
+        ports::{Port, Ports},
+    },
 };
 
 const USUAL_PORT: u16 = 8090;
 
 pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
     let listener = bind(args.listen).await?;
-    let client = match &args.kubeconfig {
-        Some(file) => Some(cluster::connect(Some(file)).await?.client),
+    let cluster = match &args.kubeconfig {
+        Some(file) => Some(cluster::connect(Some(file)).await?),
         None => None,
     };
     let mut agents = Agents::locate(args.pkcs11_module.as_deref()).await?;
@@ -38,41 +42,38 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
     let set_file = agents.keep_anything().then(|| home.set_file());
     let start = async {
         agents.start(&home, args.devices).await?;
-        let store = operator::open_store(
+        let store = local::open_store(
             &agents.addresses(),
             home.operator_identity()?.client_config()?,
             set_file.as_deref(),
         )
         .await?;
         await_devices(&store, &mut agents).await?;
-        let (mut api, mut sync) = (operator::api(&store, Some(&home.token_file()))?, None);
-        if let Some(client) = client {
-            hsm_k8s::install_crds(&client).await?;
-            let options = sync_options(&args);
-            sync = Some(
-                Controllers::start(&client, &store, &options, Default::default(), &stop).await?,
-            );
-            api = api.overview(Arc::new(ClusterOverview::new(client.clone(), options))).gate(
-                Arc::new(ClusterGate::new(client)),
-                read_word(&home.session_key_file())?.as_bytes(),
-            );
+        let mut kubernetes = None;
+        if let Some(cluster) = cluster {
+            hsm_k8s::install_crds(&cluster.client).await?;
+            let session_key = read_word(&home.session_key_file())?.as_str().into();
+            kubernetes =
+                Some(Kubernetes { cluster, sync: sync_options(&args), session_key, replica: None });
         }
         let manifest = Manifest::new(&home, listener.local_addr()?, agents.describe());
-        manifest.write()?;
-        let api = api.pin_record(Arc::new(manifest.into_pin_record()));
-        anyhow::Ok(Operator {
+        let pins = Arc::new(manifest.into_pin_record());
+        let parts = Parts {
             store,
-            api,
-            listener,
-            tls: None,
-            sync,
-            metrics: None,
-            others: Vec::new(),
+            ports: Ports { api: Some(Port::in_the_clear(listener)), ..Ports::default() },
             health: Health::default(),
-        })
+            token: Some(local::read_token(&home.token_file())?),
+            pins: Some(pins.clone()),
+            certificates: Vec::new(),
+            kubernetes,
+        };
+        let operator = Operator::wire(parts, &stop).await?;
+        // Scripts take dev.json for the sign that all is up.
+        (pins.publish)()?;
+        anyhow::Ok(operator)
     };
     let result = match stop.run_until_cancelled(start).await {
-        Some(Ok(operator)) => operator.run(stop).await,
+        Some(Ok(operator)) => operator.run().await,
         Some(Err(error)) => Err(error),
         None => Ok(()),
     };

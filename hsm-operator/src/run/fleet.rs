@@ -62,7 +62,7 @@ impl<'a> Fleet<'a> {
     }
 }
 
-pub(super) fn ask_node(identity: &LiveIdentity, address: SocketAddr) -> NodeReports {
+pub(crate) fn ask_node(identity: &LiveIdentity, address: SocketAddr) -> NodeReports {
     let reports =
         hsm_node::watch_sticks(address, Role::Node.server_name(), identity.client_config());
     reports

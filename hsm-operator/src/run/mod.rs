@@ -1,27 +1,28 @@
 //! The operator as the chart runs it: one of several replicas, with agents that it installs itself.
 
 mod fleet;
-mod ownership;
 mod pins;
-mod webhook;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::{Context, Result};
-use hsm_api::{Api, Owner, PlainHttp, Replicas, serve_mixed};
-use hsm_daemon::{Stop, listen, probe_routes, serve_probes};
-use hsm_k8s::{
-    BackupSchedules, ClusterGate, ClusterOverview, ClusterState, Election, InstallOptions,
-    Installer, SERVER_NAME, SyncOptions,
-};
+use hsm_api::PlainHttp;
+use hsm_daemon::{Stop, listen, serve_probes};
+use hsm_k8s::{BackupSchedules, ClusterState, Election, InstallOptions, Installer, SyncOptions};
 use hsm_store::Store;
-use tokio::{net::TcpListener, sync::watch, time::sleep};
+use hsm_trust::LiveIdentity;
 
-use self::{fleet::Fleet, ownership::Ownership};
-use crate::{cli::Run, cluster, metrics::Metrics, operator::Health};
-
-/// After a hand-over, Services still send requests here for a moment.
-const LINGER: Duration = Duration::from_secs(3);
+use self::fleet::Fleet;
+pub(crate) use self::fleet::ask_node;
+use crate::{
+    cli::Run,
+    cluster::{self, Cluster},
+    health::Health,
+    wiring::{
+        Kubernetes, Operator, Parts, Replica, ownership,
+        ports::{Port, Ports},
+    },
+};
 
 const BUILT_IN_IMAGE: &str = concat!("hsm-secrets:", env!("CARGO_PKG_VERSION"));
 
@@ -50,7 +51,7 @@ async fn operate(args: &Run, health: &Health, stop: &Stop) -> Result<()> {
         Installer::start(client.clone(), install_options(args, namespace)).await?;
     tokio::select! {
         never = following => match never {},
-        ended = serve(args, &cluster, namespace, &installer, health, stop) => ended,
+        ended = serve(args, cluster, namespace, &installer, health, stop) => ended,
     }
 }
 
@@ -65,24 +66,45 @@ fn install_options(args: &Run, namespace: &str) -> InstallOptions {
     options
 }
 
-async fn listen_if(address: Option<SocketAddr>, flag: &'static str) -> Result<Option<TcpListener>> {
-    Ok(match address {
-        Some(address) => Some(listen(address, flag).await?),
-        None => None,
+async fn open_ports(args: &Run, server: &LiveIdentity) -> Result<Ports> {
+    let open = async |address, flag, is_plain, otherwise| {
+        let plain = if is_plain { PlainHttp::Allowed } else { otherwise };
+        Port::open(address, flag, Some(server), plain).await
+    };
+    let api = (!args.no_api).then_some(args.listen);
+    let webhook = args.webhook_service.as_ref().map(|_| args.webhook_listen);
+    Ok(Ports {
+        api: open(api, "--listen", args.allow_plain_http, PlainHttp::FromLoopback).await?,
+        metrics: open(
+            args.metrics_listen,
+            "--metrics-listen",
+            args.plain_metrics,
+            PlainHttp::Refused,
+        )
+        .await?,
+        checks_scrapers: !args.plain_metrics,
+        registry: open(
+            args.registry_listen,
+            "--registry-listen",
+            args.plain_registry_tokens,
+            PlainHttp::FromLoopback,
+        )
+        .await?,
+        enrolment: open(args.enrol_listen, "--enrol-listen", false, PlainHttp::Refused).await?,
+        webhook: open(webhook, "--webhook-listen", false, PlainHttp::Refused).await?,
     })
 }
 
 async fn serve(
     args: &Run,
-    cluster: &cluster::Cluster,
+    cluster: Cluster,
     namespace: &str,
-    installer: &Installer,
+    installer: &Arc<Installer>,
     health: &Health,
     stop: &Stop,
 ) -> Result<()> {
-    let client = &cluster.client;
-    let (state, identities) =
-        (ClusterState::new(client.clone(), namespace), installer.identities());
+    let client = cluster.client.clone();
+    let state = ClusterState::new(client.clone(), namespace);
     let address = SocketAddr::new(args.pod_ip, args.listen.port());
     let election =
         Election::new(client.clone(), namespace, ownership::identity(&args.pod_name, address));
@@ -95,95 +117,29 @@ async fn serve(
     let mut fleet = Fleet::new(&store, installer);
     fleet.catch_up().await?;
 
-    let (owner, closing) = (watch::Sender::new(Owner::Nobody), Stop::new());
-    let replicas = Replicas::new(
-        owner.subscribe(),
-        SERVER_NAME.try_into()?,
-        identities.client.client_config(),
-    );
     let mut sync = SyncOptions::in_namespace(namespace);
-    (sync.namespace, sync.operator_name) = (None, args.identity.operator_name.clone());
-    let gate = Arc::new(ClusterGate::new(client.clone()));
-    let api = Api::new(store.clone())
-        .gate(gate.clone(), hsm_k8s::session_key(client, namespace).await?.expose())
-        .overview(Arc::new(ClusterOverview::new(client.clone(), sync.clone())))
-        .pin_record(Arc::new(pins::InSecret(state.clone())))
-        .replicas(replicas.clone())
-        .stop_on(closing.clone());
-    let certificates = [
-        ("agent", &identities.agent),
-        ("client", &identities.client),
-        ("node", &identities.node),
-        ("server", &identities.server),
-    ];
-    let (backups, follow_backups) = BackupSchedules::watch(client.clone(), namespace).await?;
-    let metrics = Metrics::new(&store, &certificates, Some(election.holder()), backups);
-    let open = async |listener: Option<TcpListener>, routes, plain| {
-        if let Some(listener) = listener {
-            serve_mixed(
-                listener,
-                routes,
-                Some(identities.server.open_server_config()),
-                plain,
-                closing.clone(),
-            )
-            .await;
-        }
+    sync.namespace = None;
+    sync.operator_name = args.identity.operator_name.clone();
+    let session_key = hsm_k8s::session_key(&client, namespace).await?;
+    let (backups, follow_backups) = BackupSchedules::watch(client, namespace).await?;
+    let replica = Some(Replica { election, installer: installer.clone(), backups });
+    let identities = installer.identities().clone();
+    let parts = Parts {
+        store: store.clone(),
+        ports: open_ports(args, &identities.server).await?,
+        health: health.clone(),
+        token: None,
+        pins: Some(Arc::new(pins::InSecret(state.clone()))),
+        certificates: vec![
+            ("agent", identities.agent),
+            ("client", identities.client),
+            ("node", identities.node),
+            ("server", identities.server),
+        ],
+        kubernetes: Some(Kubernetes { cluster, sync, session_key, replica }),
     };
-    let plain = |allowed, otherwise| if allowed { PlainHttp::Allowed } else { otherwise };
-    let servers = futures::future::join5(
-        open(
-            listen_if(args.registry_listen, "--registry-listen").await?,
-            crate::registry::routes(&store),
-            plain(args.plain_registry_tokens, PlainHttp::FromLoopback),
-        ),
-        open(
-            listen_if(args.enrol_listen, "--enrol-listen").await?,
-            crate::enrolment::routes(cluster, &store, namespace, &metrics),
-            PlainHttp::Refused,
-        ),
-        open(
-            listen_if((!args.no_api).then_some(args.listen), "--listen").await?,
-            probe_routes(health.clone()).merge(metrics.count_requests(api.into_router())),
-            plain(args.allow_plain_http, PlainHttp::FromLoopback),
-        ),
-        open(
-            listen_if(
-                args.webhook_service.as_ref().map(|_| args.webhook_listen),
-                "--webhook-listen",
-            )
-            .await?,
-            webhook::routes(namespace, &metrics),
-            PlainHttp::Refused,
-        ),
-        open(
-            listen_if(args.metrics_listen, "--metrics-listen").await?,
-            metrics.routes((!args.plain_metrics).then_some(gate)),
-            plain(args.plain_metrics, PlainHttp::Refused),
-        ),
-    );
-
-    let ownership = Ownership {
-        client,
-        store: &store,
-        installer,
-        sync,
-        enrols: args.enrol_listen.is_some(),
-        counts: metrics.sync_counts(),
-        owner,
-        replicas,
-    };
-    let handed_over = Stop::new();
-    let close = async {
-        handed_over.cancelled().await;
-        sleep(LINGER).await;
-        closing.cancel();
-    };
-    tracing::info!(%address, "serving");
-    health.start(&store);
     tokio::select! {
-        _ = futures::future::join(servers, close) => Ok(()),
-        failed = ownership.run(election, stop, &handed_over) => failed,
+        ended = Operator::wire(parts, stop).await?.run() => ended,
         failed = fleet.follow() => failed,
         never = follow_backups => match never {},
         failed = state.follow_binding(&store) => Ok(failed?),

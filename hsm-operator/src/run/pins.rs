@@ -1,9 +1,9 @@
 //! The PIN, in the Secret that the agents mount.
 
 use async_trait::async_trait;
-use hsm_api::{PinRecord, RecordError};
 use hsm_core::Pin;
 use hsm_k8s::ClusterState;
+use hsm_store::{PinRecord, RecordError};
 
 pub(super) struct InSecret(pub(super) ClusterState);
 

@@ -7,18 +7,15 @@ use anyhow::{Context, Result};
 use crate::{
     api::Api,
     cluster::{Login, kube_file},
-    output::{items, say, word},
+    output::say,
 };
 
-pub(super) async fn status(api: &mut Api) -> Result<()> {
-    let me = api.get("/auth/whoami").await?;
-    let rights: Vec<_> = items(&me["rights"])
-        .iter()
-        .map(|it| format!("{} {}", word(&it["verb"]), word(&it["paths"])))
-        .collect();
-    say!("Logged in as:  {}", word(&me["name"]));
+pub(super) async fn status(api: &Api) -> Result<()> {
+    let me = api.whoami().await?;
+    let rights: Vec<_> = me.rights.iter().map(|it| format!("{} {}", it.verb, it.paths)).collect();
+    say!("Logged in as:  {}", me.name);
     say!("Rights:        {}", if rights.is_empty() { "none".into() } else { rights.join(", ") });
-    super::devices::show_health(&api.get("/health").await?)
+    super::devices::show_health(&api.health().await?)
 }
 
 pub(super) fn clear() -> Result<()> {

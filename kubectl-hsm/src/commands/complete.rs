@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use crate::{
-    api::{Api, escaped},
+    api::Api,
     cli::Cli,
     output::{emit, say},
 };
@@ -98,8 +98,5 @@ async fn names(before: &[String], partial: &str) -> Result<Vec<String>> {
             line.push(word);
         }
     }
-    Api::connect(&Cli::try_parse_from(line)?.globals)
-        .await?
-        .names(&format!("prefix={}", escaped(partial)))
-        .await
+    Api::connect(&Cli::try_parse_from(line)?.globals).await?.names(partial).await
 }

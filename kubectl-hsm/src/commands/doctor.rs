@@ -1,42 +1,29 @@
 //! Saying what is wrong, and what mends it.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use hsm_client::wire::{Capacity, Device, Standing};
+use hsm_resources::HSMSecret;
+use kube::ResourceExt;
 
 use super::migrate::hsm_secrets;
-use crate::{
-    api::Api,
-    cli::Globals,
-    output::{items, say, word},
-};
+use crate::{api::Api, cli::Globals, output::say};
 
 pub(super) async fn run(globals: &Globals) -> Result<()> {
-    let api = &mut Api::connect(globals).await.context("the operator can't be found")?;
-    api.get("/health").await.context("the operator can't be reached")?;
-    let me = api.get("/auth/whoami").await.context("logging in fails")?;
-    say!("ok       the operator answers, and knows you as {}", word(&me["name"]));
+    let api = &Api::connect(globals).await.context("the operator can't be found")?;
+    api.health().await.context("the operator can't be reached")?;
+    let me = api.whoami().await.context("logging in fails")?;
+    say!("ok       the operator answers, and knows you as {}", me.name);
     ensure!(
-        !items(&me["rights"]).is_empty(),
+        !me.rights.is_empty(),
         "you have no rights; an admin grants them with `kubectl create clusterrolebinding NAME --clusterrole=hsm-secrets-reader --user={}`",
-        word(&me["name"])
+        me.name
     );
 
-    let report = api.get("/hsm/devices").await?;
-    let mut problems: Vec<_> = items(&report["advice"]).iter().map(word).collect();
-    problems.extend(items(&report["devices"]).iter().flat_map(examine));
+    let report = api.report().await?;
+    let mut problems = report.advice;
+    problems.extend(report.devices.iter().flat_map(examine));
     match hsm_secrets(globals).await {
-        Ok(resources) => problems.extend(
-            resources.iter().filter(|it| it["status"]["syncStatus"] != "InSync").map(|it| {
-                let cause = it["status"]["lastError"].as_str().unwrap_or(
-                    "no operator handles it; check its parentRef, and that its namespace is synced",
-                );
-                format!(
-                    "HSMSecret {}/{}: {cause}",
-                    word(&it["metadata"]["namespace"]),
-                    word(&it["metadata"]["name"])
-                )
-            }),
-        ),
+        Ok(resources) => problems.extend(resources.iter().filter_map(trouble_of)),
         Err(error) => say!("skipped  HSMSecrets: {error}"),
     }
     problems.extend(super::doctor_backups::examine(globals, api).await?);
@@ -44,29 +31,36 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
         say!("problem  {problem}");
     }
     ensure!(problems.is_empty(), "problems found: {}", problems.len());
-    say!("ok       all {} devices are in step", items(&report["devices"]).len());
+    say!("ok       all {} devices are in step", report.devices.len());
     Ok(())
 }
 
-fn examine(device: &Value) -> Vec<String> {
-    let (name, mut problems) = (word(&device["name"]), Vec::new());
-    if device["present"] == false && matches!(device["standing"].as_str(), Some("lost" | "removed"))
-    {
+fn trouble_of(resource: &HSMSecret) -> Option<String> {
+    let status = resource.status.clone().unwrap_or_default();
+    let unhandled = "no operator handles it; check its parentRef, and that its namespace is synced";
+    let cause = status.last_error.as_deref().unwrap_or(unhandled);
+    let (namespace, name) = (resource.namespace().unwrap_or_default(), resource.name_any());
+    (status.sync_status.as_deref() != Some("InSync"))
+        .then(|| format!("HSMSecret {namespace}/{name}: {cause}"))
+}
+
+fn examine(device: &Device) -> Vec<String> {
+    let (name, mut problems) = (&device.name, Vec::new());
+    if !device.present && matches!(device.standing, Standing::Lost | Standing::Removed) {
         problems.push(format!("device {name} has left the set; unplug it, or drop its --agent"));
-    } else if let Some(error) = device["error"].as_str() {
+    } else if let Some(error) = &device.error {
         problems.push(format!("device {name}: {error}; check the stick and its agent's log"));
-    } else if let Some(lag @ 1..) = device["lag"].as_u64() {
+    } else if let Some(lag @ 1..) = device.lag {
         problems.push(format!(
             "device {name} is {lag} records behind; it catches up by itself, given a quorum and the room"
         ));
     }
     // The operator's own advice covers a doubt that can be lifted.
-    if device["standing"] == "member" && device["unreadable"] != 0 && device["inDoubt"] != true {
+    if device.standing == Standing::Member && device.unreadable != Some(0) && !device.in_doubt {
         problems.push(format!("device {name} holds records that it can't read; replace it, with `kubectl hsm device add` and `device remove {name}`"));
     }
-    let room = |field| device["capacity"][field].as_u64();
-    if let Some((free, total)) =
-        room("freeObjects").zip(room("objects")).filter(|(free, total)| free * 10 <= *total)
+    if let Some(Capacity { free_objects: free, objects: total, .. }) = device.capacity
+        && free * 10 <= total
     {
         problems.push(format!("device {name} has only {free} of {total} objects free; make room with `kubectl hsm delete`"));
     }

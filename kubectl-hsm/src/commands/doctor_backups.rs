@@ -1,26 +1,19 @@
 //! What the doctor says of scheduled backups. It goes by the status of their CronJobs.
 
 use anyhow::Result;
+use hsm_client::Staleness;
+use hsm_resources::backups::{BackupSchedule, LABEL};
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::CronJob;
-use kube::{
-    ResourceExt,
-    api::{ApiResource, ListParams},
-};
+use kube::{ResourceExt, api::ListParams};
 
 use crate::{api::Api, cli::Globals, cluster, output::say};
 
-/// The operator's metrics read the same label and annotation, with the same default.
-const LABEL: &str = "hsm.j5t.io/backup=true";
-const MAX_AGE: &str = "hsm.j5t.io/max-age-hours";
-const USUAL_MAX_AGE_HOURS: u32 = 26;
-
 /// Prints what is no problem, and gives the problems.
-pub(super) async fn examine(globals: &Globals, api: &mut Api) -> Result<Vec<String>> {
+pub(super) async fn examine(globals: &Globals, api: &Api) -> Result<Vec<String>> {
     let Ok(client) = cluster::connect(globals).await else { return Ok(Vec::new()) };
-    let (kind, labelled) =
-        (ApiResource::erase::<CronJob>(&()), ListParams::default().labels(LABEL));
-    let jobs = match cluster::list(&client, kind, api.known_namespace(), &labelled).await {
+    let labelled = ListParams::default().labels(LABEL);
+    let jobs = match cluster::list::<CronJob>(&client, api.known_namespace(), &labelled).await {
         Ok(jobs) => jobs,
         Err(error) if error.is::<cluster::Refused>() => {
             say!("skipped  scheduled backups: {error}");
@@ -35,9 +28,8 @@ pub(super) async fn examine(globals: &Globals, api: &mut Api) -> Result<Vec<Stri
     }
     let mut problems = Vec::new();
     for job in jobs {
-        let job: CronJob = serde_json::from_value(job)?;
         let (name, namespace) = (job.name_any(), job.namespace().unwrap_or_default());
-        let last = match last_success(&job) {
+        let last = match BackupSchedule::from(&job).last_success {
             Some(time) => format!("made its last whole backup at {time}"),
             None => "has made no whole backup yet".into(),
         };
@@ -55,24 +47,19 @@ pub(super) async fn examine(globals: &Globals, api: &mut Api) -> Result<Vec<Stri
     Ok(problems)
 }
 
-async fn is_empty(api: &mut Api) -> bool {
-    let listing = api.get("/hsm/secrets?stale=false").await;
-    listing.is_ok_and(|listing| listing["count"] == 0 && listing["unfit"].is_null())
-}
-
-fn last_success(job: &CronJob) -> Option<Timestamp> {
-    Some(job.status.as_ref()?.last_successful_time.as_ref()?.0)
+async fn is_empty(api: &Api) -> bool {
+    let listing = api.list("", Staleness::Refuse).await;
+    listing.is_ok_and(|listing| listing.secrets.is_empty() && listing.unfit.is_none())
 }
 
 fn trouble(job: &CronJob, now: Timestamp) -> Option<&'static str> {
+    let BackupSchedule { created, last_success, max_age, .. } = job.into();
     let status = job.status.clone().unwrap_or_default();
     let is_running = status.active.is_some_and(|jobs| !jobs.is_empty());
-    if !is_running && status.last_schedule_time.map(|it| it.0) > last_success(job) {
+    if !is_running && status.last_schedule_time.map(|it| it.0) > last_success {
         return Some("failed in its last run");
     }
-    let hours = job.annotations().get(MAX_AGE).and_then(|it| it.parse().ok());
-    let max_age = jiff::SignedDuration::from_hours(hours.unwrap_or(USUAL_MAX_AGE_HOURS).into());
-    let since = last_success(job).or(job.creation_timestamp().map(|it| it.0))?;
+    let since = last_success.unwrap_or(created);
     let is_suspended = job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true));
     (now.duration_since(since) > max_age).then_some(if is_suspended {
         "is suspended"
@@ -83,6 +70,7 @@ fn trouble(job: &CronJob, now: Timestamp) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use hsm_resources::backups::MAX_AGE;
     use serde_json::json;
 
     use super::*;

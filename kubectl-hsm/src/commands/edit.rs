@@ -3,21 +3,22 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
+use hsm_client::{Code, Condition, Staleness, Stored};
 use hsm_core::Secret;
 use hsm_input::{Syntax, is_key, render};
+use zeroize::Zeroizing;
 
 use super::writing::show_difference;
 use crate::{
-    api::{Api, Guard, Stored, is_refusal, route, whole},
+    api::{Api, path_of},
     cluster::variable,
     input::{self, FILE_LIMIT, advised},
     output::say,
 };
 
-pub(super) async fn run(api: &mut Api, name: &str) -> Result<()> {
-    let stored = api.fetch(name, "?stale=false").await?;
-    let editable =
-        stored.content.secret.iter().filter(|(key, value)| is_editable(key, value.expose()));
+pub(super) async fn run(api: &Api, name: &str) -> Result<()> {
+    let stored = api.fetch(name, Staleness::Refuse).await?;
+    let editable = stored.secret.iter().filter(|(key, value)| is_editable(key, value.expose()));
     let text = render(Syntax::Yaml, editable)?;
 
     // In memory where that is possible, and in a directory of its own for the editor's swap files.
@@ -29,13 +30,9 @@ pub(super) async fn run(api: &mut Api, name: &str) -> Result<()> {
     let builder = builder.prefix("kubectl-hsm-").permissions(PermissionsExt::from_mode(0o700));
     let directory = builder.tempdir_in(place.map_or_else(std::env::temp_dir, Into::into))?;
     let file = directory.path().join("secret.yaml");
-    fs::write(
-        &file,
-        format!(
-            "# The keys of {name}. Those that aren't plain text are kept, but not shown.\n{}",
-            *text
-        ),
-    )?;
+    let heading =
+        format!("# The keys of {name}. Those that aren't plain text are kept, but not shown.\n");
+    fs::write(&file, Zeroizing::new([heading.as_str(), &text].concat()))?;
 
     let editor =
         ["KUBE_EDITOR", "VISUAL", "EDITOR"].into_iter().find_map(variable).unwrap_or("vi".into());
@@ -55,8 +52,8 @@ fn is_editable(key: &str, value: &[u8]) -> bool {
     is_key(key) && str::from_utf8(value).is_ok()
 }
 
-async fn save(api: &mut Api, name: &str, stored: &Stored, file: &Path) -> Result<()> {
-    let before = &stored.content.secret;
+async fn save(api: &Api, name: &str, stored: &Stored, file: &Path) -> Result<()> {
+    let before = &stored.secret;
     let mut pairs = Syntax::Yaml.parse(&input::read(file, FILE_LIMIT)?).map_err(advised)?.pairs;
     for (key, value) in before.iter().filter(|(key, value)| !is_editable(key, value.expose())) {
         pairs.entry(key.into()).or_insert(value.clone());
@@ -66,10 +63,9 @@ async fn save(api: &mut Api, name: &str, stored: &Stored, file: &Path) -> Result
         say!("Edit cancelled, no changes made.");
         return Ok(());
     }
-    let written =
-        api.call("PUT", &route(name)?, Guard::Revision(&stored.revision), whole(&after)).await;
+    let written = api.put(&path_of(name)?, &after, Condition::unchanged(Some(stored))).await;
     ensure!(
-        !written.as_ref().is_err_and(|error| is_refusal(error, "precondition_failed")),
+        !written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)),
         "someone has changed the secret meanwhile, so nothing was written; edit it again"
     );
     written?;

@@ -8,13 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use hsm_client::Staleness;
 
 use crate::api::Api;
 
-pub(super) async fn run(api: &mut Api, names: &[String], command: &[OsString]) -> Result<()> {
+pub(super) async fn run(api: &Api, names: &[String], command: &[OsString]) -> Result<()> {
     let mut variables = BTreeMap::new();
     for name in names {
-        for (key, value) in api.fetch(name, "").await?.content.secret.iter() {
+        for (key, value) in api.fetch(name, Staleness::BySet).await?.secret.iter() {
             ensure!(
                 !key.contains(['=', '\0']) && !value.expose().contains(&0),
                 "the key {key:?} of '{name}' can't be an environment variable"

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use hsm_core::SecretPath;
+use hsm_client::{Condition, Stored};
+use hsm_core::{Secret, SecretPath};
 use hsm_input::{Bulk, parse_bulk};
-use serde_json::Value;
 
 use crate::{
-    api::{Api, Guard, Stored, route, whole},
+    api::Api,
     cli::{Consent, Globals},
     input::{self, advised},
     output::{note, progress, say},
@@ -19,7 +19,7 @@ const FILE_LIMIT: u64 = 256 << 20;
 /// A write that the user has seen in a preview.
 struct Planned {
     path: SecretPath,
-    body: Value,
+    secret: Secret,
     replaces: Option<Stored>,
 }
 
@@ -34,12 +34,12 @@ pub(super) async fn run(
         .map_err(advised)
         .with_context(|| format!("{file:?}"))?;
     notes.iter().for_each(|text| note(text));
-    let api = &mut Api::connect(globals).await?;
+    let api = &Api::connect(globals).await?;
     let (mut plan, total) = (Vec::new(), secrets.len());
     for (path, secret) in progress("Comparing", total).wrap_iter(secrets.into_iter()) {
-        let replaces = api.read(path.as_str()).await?;
-        if !replaces.as_ref().is_some_and(|it| it.content.secret.iter().eq(secret.iter())) {
-            plan.push(Planned { path, body: whole(&secret), replaces });
+        let replaces = api.get(&path).await?;
+        if !replaces.as_ref().is_some_and(|it| it.secret.iter().eq(secret.iter())) {
+            plan.push(Planned { path, secret, replaces });
         }
     }
     preview(&plan)?;
@@ -68,13 +68,11 @@ fn preview(plan: &[Planned]) -> Result<()> {
 }
 
 /// Each write goes ahead only if the path is still as the preview showed it.
-async fn carry_out(api: &mut Api, plan: &[Planned]) -> Result<usize> {
-    for (done, Planned { path, body, replaces }) in
+async fn carry_out(api: &Api, plan: &[Planned]) -> Result<usize> {
+    for (done, Planned { path, secret, replaces }) in
         progress("Writing", plan.len()).wrap_iter(plan.iter()).enumerate()
     {
-        let written = api
-            .call("PUT", &route(path.as_str())?, Guard::unchanged(replaces.as_ref()), body.clone())
-            .await;
+        let written = api.put(path, secret, Condition::unchanged(replaces.as_ref())).await;
         written.with_context(|| format!("{done} of {} secrets are written, and running this again goes on; it stopped at {path}", plan.len()))?;
     }
     Ok(plan.len())

@@ -4,15 +4,17 @@ mod traces;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
-use kube::api::ListParams;
-use serde_json::{Value, json};
+use anyhow::{Context, Result, ensure};
+use hsm_client::wire::MigrationDevice;
+use hsm_resources::HSMSecret;
+use kube::{ResourceExt, api::ListParams};
+use serde_json::json;
 
 use crate::{
-    api::{Api, Guard},
+    api::Api,
     cli::{Consent, ExpectedDevices, Globals},
     cluster,
-    output::{emit, items, note, progress, say, table, word},
+    output::{emit, note, or_dash, progress, say, table},
 };
 
 pub(super) async fn run(
@@ -20,23 +22,23 @@ pub(super) async fn run(
     expected: &ExpectedDevices,
     consent: Consent,
 ) -> Result<()> {
-    let api = &mut Api::connect(globals).await?;
-    let plan = api.get("/hsm/migration").await?;
-    let (count, devices) = (items(&plan["secrets"]).len(), items(&plan["devices"]));
-    let needed = plan["needed"] != false;
+    let api = &Api::connect(globals).await?;
+    let plan = api.migration_plan().await?;
+    let (count, devices) = (plan.secrets.len(), &plan.devices);
+    let needed = plan.needed;
     if needed {
         say!(
             "{count} secrets would be moved. The Go operator can't read them afterwards, so stop it, and make a backup first."
         );
-    } else if items(&plan["warnings"]).is_empty() {
+    } else if plan.warnings.is_empty() {
         say!("No device holds secrets in the Go operator's layout.");
     } else {
         say!("There is nothing to migrate.");
     }
-    for entry in items(&plan["notes"]) {
-        say!("! {}: {}", word(&entry["name"]), word(&entry["note"]));
+    for entry in &plan.notes {
+        say!("! {}: {}", entry.name, entry.note);
     }
-    let mut warnings: Vec<_> = items(&plan["warnings"]).iter().map(word).collect();
+    let mut warnings = plan.warnings;
     match hsm_secrets(globals).await {
         Ok(resources) => {
             print_policies(&resources, &api.namespace)?;
@@ -49,7 +51,9 @@ pub(super) async fn run(
         )),
     }
     // The devices come last, so that they stand right above the question.
-    let row = |device: &Value| ["name", "serial", "secrets"].map(|it| word(&device[it])).into();
+    let row = |it: &MigrationDevice| {
+        vec![it.name.clone(), or_dash(it.serial.as_ref()), or_dash(it.secrets)]
+    };
     if needed {
         table(&["DEVICE", "SERIAL", "OLD SECRETS"], devices.iter().map(row))?;
     }
@@ -57,8 +61,7 @@ pub(super) async fn run(
         say!("Warning: {warning}");
     }
     expected.check(devices)?;
-    let blockers: Vec<_> = items(&plan["blockers"]).iter().map(word).collect();
-    ensure!(blockers.is_empty(), "nothing was changed: {}", blockers.join("; "));
+    ensure!(plan.blockers.is_empty(), "nothing was changed: {}", plan.blockers.join("; "));
     if !needed {
         return Ok(());
     }
@@ -71,15 +74,13 @@ pub(super) async fn run(
     Ok(())
 }
 
-async fn carry_out(api: &mut Api, devices: &[Value], count: usize) -> Result<()> {
-    let serials = devices.iter().map(|device| (word(&device["name"]), &device["serial"]));
-    let confirmed = json!({ "devices": BTreeMap::from_iter(serials) });
+async fn carry_out(api: &Api, devices: &[MigrationDevice], count: usize) -> Result<()> {
     let bar = progress("Migrating", count);
     loop {
-        let step = api.call("POST", "/hsm/migration", Guard::None, confirmed.clone()).await;
-        let step = step.map_err(|error| error.context("the migration has stopped; every secret is still there, and running this again goes on"))?;
-        bar.set_position((count as u64).saturating_sub(step["remaining"].as_u64().unwrap_or(0)));
-        if step["done"] == true {
+        let step = api.migrate(devices).await;
+        let step = step.context("the migration has stopped; every secret is still there, and running this again goes on")?;
+        bar.set_position(count.saturating_sub(step.remaining) as u64);
+        if step.done {
             bar.finish_and_clear();
             say!("Migrated {count} secrets successfully.");
             return Ok(());
@@ -88,7 +89,7 @@ async fn carry_out(api: &mut Api, devices: &[Value], count: usize) -> Result<()>
 }
 
 impl ExpectedDevices {
-    fn check(&self, devices: &[Value]) -> Result<()> {
+    fn check(&self, devices: &[MigrationDevice]) -> Result<()> {
         if let Some(count) = self.expect_count {
             ensure!(
                 devices.len() == count,
@@ -96,8 +97,8 @@ impl ExpectedDevices {
                 devices.len()
             );
         }
-        let found: BTreeSet<_> = devices.iter().map(|device| word(&device["name"])).collect();
-        let expected: BTreeSet<_> = self.expect_devices.iter().map(|it| it.trim().into()).collect();
+        let found: BTreeSet<_> = devices.iter().map(|device| device.name.as_str()).collect();
+        let expected: BTreeSet<_> = self.expect_devices.iter().map(|it| it.trim()).collect();
         ensure!(
             expected.is_empty() || expected == found,
             "nothing was changed: --expect-devices names {expected:?}, but the devices are {found:?}"
@@ -106,20 +107,18 @@ impl ExpectedDevices {
     }
 }
 
-pub(super) async fn hsm_secrets(globals: &Globals) -> Result<Vec<Value>> {
+pub(super) async fn hsm_secrets(globals: &Globals) -> Result<Vec<HSMSecret>> {
     let client = cluster::connect(globals).await?;
-    cluster::list(&client, cluster::our_kind("HSMSecret"), None, &ListParams::default()).await
+    cluster::list(&client, None, &ListParams::default()).await
 }
 
 /// One policy for each namespace, with just the paths that it syncs today.
-fn print_policies(resources: &[Value], operator_namespace: &str) -> Result<()> {
+fn print_policies(resources: &[HSMSecret], operator_namespace: &str) -> Result<()> {
     let mut paths = BTreeMap::<String, BTreeSet<String>>::new();
-    for metadata in resources
-        .iter()
-        .map(|resource| &resource["metadata"])
-        .filter(|it| it["namespace"] != operator_namespace)
-    {
-        paths.entry(word(&metadata["namespace"])).or_default().insert(word(&metadata["name"]));
+    for resource in resources {
+        if let Some(namespace) = resource.namespace().filter(|it| it != operator_namespace) {
+            paths.entry(namespace).or_default().insert(resource.name_any());
+        }
     }
     if paths.is_empty() {
         return Ok(());

@@ -10,6 +10,7 @@ mod edit;
 mod exec;
 mod import;
 mod machine;
+mod members;
 mod migrate;
 mod reading;
 mod restore;
@@ -32,55 +33,55 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::Create(args) => writing::create(&globals, args, writing::Expect::Anything).await,
         Command::Update(args) => writing::create(&globals, args, writing::Expect::Existing).await,
         Command::Delete { name, key, force } => {
-            writing::delete(&mut api().await?, &name, key, force).await
+            writing::delete(&api().await?, &name, key, force).await
         }
         Command::RenameKey { name, old, new } => {
-            writing::rename_key(&mut api().await?, &name, &old, &new).await
+            writing::rename_key(&api().await?, &name, &old, &new).await
         }
-        Command::Copy { from, to } => writing::copy(&mut api().await?, &from, &to).await,
-        Command::Move { from, to } => writing::rename(&mut api().await?, &from, &to).await,
+        Command::Copy { from, to } => writing::copy(&api().await?, &from, &to).await,
+        Command::Move { from, to } => writing::rename(&api().await?, &from, &to).await,
         Command::Rollback { name, to, consent } => {
-            writing::rollback(&mut api().await?, &name, to, consent).await
+            writing::rollback(&api().await?, &name, to, consent).await
         }
-        Command::Edit { name } => edit::run(&mut api().await?, &name).await,
+        Command::Edit { name } => edit::run(&api().await?, &name).await,
         Command::Import { file, prefix, overwrite, consent } => {
             import::run(&globals, &file, &prefix, overwrite, consent).await
         }
 
         Command::Get { name, key: Some(key), raw } => {
-            reading::value(&mut api().await?, &name, &key, raw, format).await
+            reading::value(&api().await?, &name, &key, raw, format).await
         }
-        Command::Get { name, .. } => reading::get(&mut api().await?, &name, format).await,
+        Command::Get { name, .. } => reading::get(&api().await?, &name, format).await,
         Command::List { prefix, show_devices, all_namespaces } => {
             reading::list(
-                &mut api().await?,
+                &api().await?,
                 &prefix,
                 reading::Columns { show_devices, all_namespaces },
                 format,
             )
             .await
         }
-        Command::Export { name } => reading::export(&mut api().await?, &name, format).await,
-        Command::History { name } => reading::history(&mut api().await?, &name, format).await,
-        Command::Exec { names, command } => exec::run(&mut api().await?, &names, &command).await,
+        Command::Export { name } => reading::export(&api().await?, &name, format).await,
+        Command::History { name } => reading::history(&api().await?, &name, format).await,
+        Command::Exec { names, command } => exec::run(&api().await?, &names, &command).await,
 
         Command::Ui { port, no_browser } => ui::run(globals, port, no_browser).await,
-        Command::Devices { detailed } => devices::list(&mut api().await?, detailed, format).await,
-        Command::Health => devices::health(&mut api().await?, format).await,
+        Command::Devices { detailed } => devices::list(&api().await?, detailed, format).await,
+        Command::Health => devices::health(&api().await?, format).await,
         Command::Mirror(Mirror::Sync { force }) => {
-            devices::sync(&mut api().await?, force, format).await
+            devices::sync(&api().await?, force, format).await
         }
         Command::Device(Device::Add { name, consent }) => {
-            devices::add(&mut api().await?, &name, consent).await
+            members::add(&api().await?, &name, consent).await
         }
         Command::Device(Device::AcceptLoss(consent)) => {
-            devices::accept_loss(&mut api().await?, consent).await
+            members::accept_loss(&api().await?, consent).await
         }
         Command::Device(Device::Remove { name, lost, consent }) => {
-            devices::remove(&mut api().await?, &name, lost, consent).await
+            members::remove(&api().await?, &name, lost, consent).await
         }
         Command::RotatePin { old_pin, new_pin, consent } => {
-            rotate_pin::run(&mut api().await?, old_pin, new_pin, consent).await
+            rotate_pin::run(&api().await?, old_pin, new_pin, consent).await
         }
         Command::Machine(command) => machine::run(&globals, command).await,
         Command::Doctor => doctor::run(&globals).await,
@@ -88,7 +89,7 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::Backup(args) => backup::run(&globals, args).await,
         Command::Restore(args) => restore::run(&globals, args).await,
 
-        Command::Auth(Auth::Status) => auth::status(&mut api().await?).await,
+        Command::Auth(Auth::Status) => auth::status(&api().await?).await,
         Command::Auth(Auth::Clear) => auth::clear(),
         Command::Auth(Auth::Config { service_account }) => {
             auth::configure(service_account, globals.namespace.clone())

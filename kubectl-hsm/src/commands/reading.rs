@@ -1,15 +1,19 @@
 //! Showing secrets.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
+use hsm_client::{Staleness, wire::HistoryEntry};
 use hsm_core::Secret;
 use hsm_input::{Syntax, render, value_as_text};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::{
-    api::{Api, escaped, route},
+    api::{Api, path_of},
     cli::Format,
     input::advised,
-    output::{emit, items, note, say, structured, table, word},
+    output::{emit, note, say, structured, table},
 };
 
 pub(super) struct Columns {
@@ -21,19 +25,34 @@ pub(super) fn is_text(format: Option<Format>) -> bool {
     matches!(format, None | Some(Format::Text))
 }
 
-pub(super) fn values_as_text(secret: &Secret) -> Result<Map<String, Value>> {
-    let text = |(key, value): (&str, _)| {
-        Ok((key.into(), value_as_text(key, value).map_err(advised)?.into()))
-    };
-    secret.iter().map(text).collect()
+/// Prints a secret as JSON or YAML. It borrows the values, so that no copy is left behind.
+pub(super) fn show_whole(
+    path: &str,
+    secret: &Secret,
+    copies: Option<usize>,
+    format: Option<Format>,
+) -> Result<()> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Shown<'a> {
+        checksum: String,
+        data: BTreeMap<&'a str, &'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        device_count: Option<usize>,
+        path: &'a str,
+    }
+    let data =
+        secret.iter().map(|(key, value)| Ok((key, value_as_text(key, value).map_err(advised)?)));
+    let data = data.collect::<Result<_>>()?;
+    structured(format, &Shown { checksum: secret.checksum(), data, device_count: copies, path })
+        .map(drop)
 }
 
-pub(super) async fn get(api: &mut Api, name: &str, format: Option<Format>) -> Result<()> {
-    let stored = api.fetch(name, "").await?;
-    let (secret, copies) = (&stored.content.secret, stored.copies);
+pub(super) async fn get(api: &Api, name: &str, format: Option<Format>) -> Result<()> {
+    let stored = api.fetch(name, Staleness::BySet).await?;
+    let (secret, copies) = (&stored.secret, stored.copies);
     if !is_text(format) {
-        let data = values_as_text(secret)?;
-        return structured(format, &json!({ "path": name, "data": data, "checksum": secret.checksum(), "deviceCount": copies })).map(drop);
+        return show_whole(name, secret, Some(copies), format);
     }
     let keys: Vec<_> = secret.iter().map(|(key, _)| key).collect();
     say!("Name:         {name}");
@@ -46,13 +65,13 @@ pub(super) async fn get(api: &mut Api, name: &str, format: Option<Format>) -> Re
 }
 
 pub(super) async fn value(
-    api: &mut Api,
+    api: &Api,
     name: &str,
     key: &str,
     raw: bool,
     format: Option<Format>,
 ) -> Result<()> {
-    show_value(&api.fetch(name, "").await?.content.secret, name, key, raw, format)
+    show_value(&api.fetch(name, Staleness::BySet).await?.secret, name, key, raw, format)
 }
 
 pub(super) fn show_value(
@@ -65,32 +84,35 @@ pub(super) fn show_value(
     let value =
         secret.get(key).with_context(|| format!("the secret '{name}' has no key {key:?}"))?;
     if !is_text(format) {
-        return structured(format, &json!({ key: value_as_text(key, value).map_err(advised)? }))
-            .map(drop);
+        return structured(
+            format,
+            &BTreeMap::from([(key, value_as_text(key, value).map_err(advised)?)]),
+        )
+        .map(drop);
     }
     emit(value.expose())?;
     emit(if raw { b"" } else { b"\n" })
 }
 
-pub(super) async fn export(api: &mut Api, name: &str, format: Option<Format>) -> Result<()> {
+pub(super) async fn export(api: &Api, name: &str, format: Option<Format>) -> Result<()> {
     let syntax = match format {
         Some(Format::Json) => Syntax::Json,
         Some(Format::Yaml) => Syntax::Yaml,
         _ => Syntax::Env,
     };
-    let stored = api.fetch(name, "").await?;
-    emit(render(syntax, stored.content.secret.iter()).map_err(advised)?.as_bytes())
+    let stored = api.fetch(name, Staleness::BySet).await?;
+    emit(render(syntax, stored.secret.iter()).map_err(advised)?.as_bytes())
 }
 
 pub(super) async fn list(
-    api: &mut Api,
+    api: &Api,
     prefix: &str,
     columns: Columns,
     format: Option<Format>,
 ) -> Result<()> {
-    let names = api.names(&format!("prefix={}", escaped(prefix))).await?;
+    let names = api.names(prefix).await?;
     if !is_text(format) {
-        let status = api.get("/hsm/status").await?;
+        let status = api.presence().await?;
         return structured(
             format,
             &json!({ "count": names.len(), "secrets": names, "deviceStatus": status }),
@@ -102,9 +124,9 @@ pub(super) async fn list(
         return Ok(());
     }
     let members = match columns.show_devices {
-        true => api.get("/hsm/devices").await.map(|it| {
-            items(if it["set"].is_null() { &it["devices"] } else { &it["set"]["members"] }).len()
-        })?,
+        true => {
+            api.report().await.map(|it| it.set.map_or(it.devices.len(), |set| set.members.len()))?
+        }
         false => 0,
     };
     let mut rows = Vec::new();
@@ -112,7 +134,7 @@ pub(super) async fn list(
         let mut row = Vec::from_iter(columns.all_namespaces.then(|| api.namespace.clone()));
         row.push(name.clone());
         if columns.show_devices {
-            row.extend(match api.fetch(name, "").await.map(|stored| stored.copies as usize) {
+            row.extend(match api.fetch(name, Staleness::BySet).await.map(|stored| stored.copies) {
                 Ok(copies) => [
                     format!("{copies}/{members}"),
                     if copies >= members { "synced" } else { "behind" }.into(),
@@ -132,19 +154,23 @@ pub(super) async fn list(
     Ok(())
 }
 
-pub(super) async fn history(api: &mut Api, name: &str, format: Option<Format>) -> Result<()> {
-    let answer = api.get(&(route(name)? + "/history")).await?;
-    if structured(format, &json!({ "path": name, "history": answer["history"] }))? {
+pub(super) async fn history(api: &Api, name: &str, format: Option<Format>) -> Result<()> {
+    let history = api.history(&path_of(name)?, Staleness::BySet).await?.history;
+    if structured(format, &json!({ "path": name, "history": history }))? {
         return Ok(());
     }
-    let row = |it: &Value| {
-        let keys: Vec<_> = items(&it["keys"]).iter().map(word).collect();
-        vec![word(&it["version"]), word(&it["writtenAt"]), word(&it["revision"]), keys.join(", ")]
+    let row = |it: &HistoryEntry| {
+        vec![
+            it.version.to_string(),
+            it.written_at.clone(),
+            it.revision.to_string(),
+            it.keys.join(", "),
+        ]
     };
-    if items(&answer["history"]).len() == 1 {
+    if history.len() == 1 {
         note(
             r#"no earlier revision is kept; an admin turns that on with PATCH /api/v1/hsm/set {"history":5}"#,
         );
     }
-    table(&["VERSION", "WRITTEN", "REVISION", "KEYS"], items(&answer["history"]).iter().map(row))
+    table(&["VERSION", "WRITTEN", "REVISION", "KEYS"], history.iter().map(row))
 }

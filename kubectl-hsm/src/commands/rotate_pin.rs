@@ -1,45 +1,40 @@
 //! Changing the PIN.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
-use zeroize::Zeroizing;
+use hsm_client::{Pin, wire::PinChanged};
 
 use crate::{
-    api::{Api, Guard},
+    api::Api,
     cli::Consent,
-    output::{items, note, say, word},
+    output::{note, say},
     prompt,
 };
 
 pub(super) async fn run(
-    api: &mut Api,
-    old: Option<String>,
-    new: Option<String>,
+    api: &Api,
+    old: Option<Pin>,
+    new: Option<Pin>,
     consent: Consent,
 ) -> Result<()> {
-    let old = old.map_or_else(|| prompt::hidden("Current PIN: "), |pin| Ok(Zeroizing::new(pin)))?;
-    let new = new.map_or_else(|| prompt::hidden_twice("New PIN"), |pin| Ok(Zeroizing::new(pin)))?;
+    let old =
+        old.map_or_else(|| prompt::hidden("Current PIN: ").map(|it| it.as_str().into()), Ok)?;
+    let new =
+        new.map_or_else(|| prompt::hidden_twice("New PIN").map(|it| it.as_str().into()), Ok)?;
     ensure!(old != new, "the new PIN is the old one; choose another");
     say!(
         "Of {} devices, each member and each spare in reach would get the new PIN.",
-        api.get("/hsm/status").await?["totalDevices"]
+        api.presence().await?.total_devices
     );
     if !consent.given("Change it?")? {
         return Ok(());
     }
-    let answer = api
-        .call("POST", "/hsm/change-pin", Guard::None, json!({ "old_pin": *old, "new_pin": *new }))
-        .await?;
-    for line in [&answer["errors"], &answer["warnings"]].into_iter().flat_map(items) {
-        note(&word(line));
-    }
+    let PinChanged { success_count, total_count, message, errors, warnings, .. } =
+        api.change_pin(&old, &new).await?;
+    errors.iter().chain(&warnings).for_each(|line| note(line));
     ensure!(
-        answer["success_count"] == answer["total_count"],
-        "only {} of {} devices have the new PIN. {}",
-        answer["success_count"],
-        answer["total_count"],
-        word(&answer["message"])
+        success_count == total_count,
+        "only {success_count} of {total_count} devices have the new PIN. {message}"
     );
-    say!("{}.", word(&answer["message"]));
+    say!("{message}.");
     Ok(())
 }

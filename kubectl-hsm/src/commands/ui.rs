@@ -12,11 +12,15 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use hsm_client::{
+    http::Endpoint,
+    wire::{Code, Failure, Refusal},
+};
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::{
     Method, Request, Response, StatusCode,
     body::Incoming,
-    header::{AUTHORIZATION, CONTENT_TYPE, IF_MATCH, IF_NONE_MATCH, LOCATION},
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, IF_MATCH, IF_NONE_MATCH, LOCATION},
     http::request::Parts,
     server::conn::http1,
     service::service_fn,
@@ -32,11 +36,10 @@ use tokio::{
 use zeroize::Zeroizing;
 
 use crate::{
-    api::Api,
+    api::{Api, explain},
     cli::Globals,
     cluster::variable,
     output::{note, say},
-    transport::{Target, Transport},
 };
 
 /// Above the operator's own limit, which gives the better message.
@@ -44,13 +47,16 @@ const BODY_LIMIT: usize = 4 << 20;
 
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
 
+/// The way to the operator, and the `Authorization` that it accepts.
+type Access = (Arc<Endpoint>, HeaderValue);
+
 struct Relay {
     globals: Globals,
     address: SocketAddr,
     key: Zeroizing<String>,
     code: Mutex<Zeroizing<String>>,
     /// `None` after a failure, as the pod may be gone or the token expired.
-    access: Mutex<Option<(Target, Zeroizing<String>)>>,
+    access: Mutex<Option<Access>>,
 }
 
 pub(super) async fn run(globals: Globals, port: u16, no_browser: bool) -> Result<()> {
@@ -108,7 +114,7 @@ fn in_json(status: StatusCode, body: &Value) -> Answer {
 
 /// In the operator's envelope, so that the console shows it.
 fn refusal(status: StatusCode, code: &str, message: &str) -> Answer {
-    in_json(status, &json!({ "success": false, "error": { "code": code, "message": message } }))
+    in_json(status, &json!(Failure::from(Refusal::new(Code::Unrecognised(code.into()), message))))
 }
 
 fn link_needed() -> Answer {
@@ -117,13 +123,13 @@ fn link_needed() -> Answer {
 }
 
 impl Relay {
-    /// Each connection of the browser has its own to the operator, as a watch takes one up.
     async fn converse(self: Arc<Self>, socket: TcpStream) {
-        let (relay, upstream) = (&self, &Mutex::new(None));
+        let relay = &self;
         let service = service_fn(|request| async move {
-            let answer = relay.answer(request, &mut *upstream.lock().await).await;
+            let answer = relay.answer(request).await;
             Ok::<_, Infallible>(answer.unwrap_or_else(|error| {
-                let message = format!("{error:#}; `kubectl hsm doctor` says what is wrong");
+                let message =
+                    format!("{}; `kubectl hsm doctor` says what is wrong", explain(&error));
                 refusal(StatusCode::BAD_GATEWAY, "unreachable", &message)
             }))
         });
@@ -132,11 +138,7 @@ impl Relay {
         drop(http.timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service).await);
     }
 
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        upstream: &mut Option<Transport>,
-    ) -> Result<Answer> {
+    async fn answer(&self, request: Request<Incoming>) -> Result<Answer> {
         let (parts, body) = request.into_parts();
         let path = parts.uri.path();
         if let Some(offered) = path.strip_prefix("/open/") {
@@ -153,12 +155,12 @@ impl Relay {
             .await
             .map_err(|cause| anyhow!(cause))?
             .to_bytes();
-        let mut answer = self.pass_on(&parts, &body, has_key, upstream).await?;
+        let mut answer = self.pass_on(&parts, &body, has_key).await?;
         // What is refused for its token has changed nothing, so it can be sent again.
         if answer.status() == StatusCode::UNAUTHORIZED {
-            answer = self.pass_on(&parts, &body, has_key, upstream).await?;
+            answer = self.pass_on(&parts, &body, has_key).await?;
         }
-        Ok(answer.map(Either::Left))
+        Ok(answer)
     }
 
     /// Whether this is the code of the last link, which is then spent.
@@ -186,14 +188,8 @@ impl Relay {
         Ok(redirection.body(Either::Right(Full::default()))?)
     }
 
-    async fn pass_on(
-        &self,
-        parts: &Parts,
-        body: &Bytes,
-        has_key: bool,
-        upstream: &mut Option<Transport>,
-    ) -> Result<Response<Incoming>> {
-        let (target, token) = self.access().await?;
+    async fn pass_on(&self, parts: &Parts, body: &Bytes, has_key: bool) -> Result<Answer> {
+        let (endpoint, authorization) = self.access().await?;
         let route = parts.uri.path_and_query().map_or("/", |it| it.as_str());
         let mut request = Request::builder().method(&parts.method).uri(route);
         for (name, value) in
@@ -202,17 +198,22 @@ impl Relay {
             request = request.header(name, value);
         }
         if has_key {
-            request = request.header(AUTHORIZATION, format!("Bearer {}", *token));
+            request = request.header(AUTHORIZATION, authorization);
         }
-        let request = request.body(body.clone().into())?;
-        let answer = upstream.get_or_insert_with(|| Transport::new(target)).begin(request).await;
+        let request = request.body(body.clone())?;
+        let answer = match parts.uri.path().ends_with("/hsm/watch") {
+            true => endpoint.stream(request).await.map(|it| it.map(Either::Left)),
+            false => {
+                endpoint.fetch(request).await.map(|it| it.map(|body| Either::Right(body.into())))
+            }
+        };
         if !answer.as_ref().is_ok_and(|it| !has_key || it.status() != StatusCode::UNAUTHORIZED) {
-            (*self.access.lock().await, *upstream) = (None, None);
+            *self.access.lock().await = None;
         }
-        answer
+        Ok(answer?)
     }
 
-    async fn access(&self) -> Result<(Target, Zeroizing<String>)> {
+    async fn access(&self) -> Result<Access> {
         let mut access = self.access.lock().await;
         Ok(match &*access {
             Some(known) => known.clone(),

@@ -3,15 +3,15 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
+use hsm_client::{Code, Condition, Patch, Staleness, wire::HistoryEntry};
 use hsm_core::{Secret, SecretValue};
 use hsm_input::{Parsed, Syntax, is_key};
-use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, Guard, body_of, is_refusal, route, whole},
+    api::{Api, path_of},
     cli::{Consent, Globals, Source, Write},
     input::{self, FILE_LIMIT, advised},
-    output::{items, note, say, word},
+    output::{note, say},
     prompt,
 };
 
@@ -27,38 +27,41 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
         !(replace && expect == Expect::Existing),
         "update always merges; to replace, use `create --replace`"
     );
-    let (route, secret) = (route(&name)?, Secret::new(gather(source)?)?);
+    let (path, secret) = (path_of(&name)?, Secret::new(gather(source)?)?);
     if !secret.iter().all(|(key, _)| is_key(key)) {
         note(
             "a key has more than letters, digits, '-', '_' and '.', so this secret can't be synced or exported",
         );
     }
-    let api = &mut Api::connect(globals).await?;
+    let api = &Api::connect(globals).await?;
     let missing = || format!("the secret '{name}' does not exist; use `create`");
 
     // A merge is the server's work, so it needs no right to read, and loses nobody else's keys.
-    let before = if dry_run || diff { api.read(&name).await? } else { None };
+    let before = if dry_run || diff { api.get(&path).await? } else { None };
     if dry_run || diff {
         ensure!(before.is_some() || expect == Expect::Anything, missing());
-        show_difference(before.as_ref().map(|it| &it.content.secret), &secret, replace)?;
+        show_difference(before.as_ref().map(|it| &it.secret), &secret, replace)?;
     }
     if dry_run {
         say!("Dry run: nothing was changed.");
         return Ok(());
     }
     say!("Writing secret '{name}'...");
-    let body = body_of(secret.iter().map(|(key, value)| (key, Some(value))));
     if expect == Expect::Anything {
-        match api.call("PUT", &route, Guard::Absent, body.clone()).await {
-            Err(error) if is_refusal(&error, "precondition_failed") => {}
-            created => return created.and_then(|_| done(&name, "created")),
+        match api.put(&path, &secret, Condition::Absent).await {
+            Err(error) if error.is(Code::PreconditionFailed) => {}
+            Err(error) => return Err(error.into()),
+            Ok(_) => return done(&name, "created"),
         }
     }
-    let guard = if expect == Expect::Existing { Guard::Present } else { Guard::None };
-    match api.call(if replace { "PUT" } else { "PATCH" }, &route, guard, body).await {
-        Err(error) if is_refusal(&error, "precondition_failed") => bail!(missing()),
-        written => written.and_then(|_| done(&name, if replace { "replaced" } else { "updated" })),
-    }
+    let condition = if expect == Expect::Existing { Condition::Present } else { Condition::Always };
+    let written = match replace {
+        true => api.put(&path, &secret, condition).await,
+        false => api.patch(&path, &Patch::keys_of(&secret), condition).await,
+    };
+    ensure!(!written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)), missing());
+    written?;
+    done(&name, if replace { "replaced" } else { "updated" })
 }
 
 fn done(name: &str, what: &str) -> Result<()> {
@@ -93,6 +96,7 @@ fn gather(source: Source) -> Result<Vec<(String, SecretValue)>> {
     let mut pairs = Vec::new();
     for literal in source.from_literal {
         let (key, value) = literal
+            .expose()
             .split_once('=')
             .context("--from-literal takes KEY=VALUE, and one has no equals sign")?;
         pairs.push((key.into(), value.into()));
@@ -171,13 +175,8 @@ fn guess(bytes: &[u8]) -> Result<Option<Parsed>> {
     Ok(Some(parsed))
 }
 
-pub(super) async fn delete(
-    api: &mut Api,
-    name: &str,
-    key: Option<String>,
-    force: bool,
-) -> Result<()> {
-    let route = route(name)?;
+pub(super) async fn delete(api: &Api, name: &str, key: Option<String>, force: bool) -> Result<()> {
+    let path = path_of(name)?;
     if !force {
         let what = key
             .as_ref()
@@ -191,24 +190,17 @@ pub(super) async fn delete(
         );
     }
     say!("Deleting from secret '{name}'...");
-    let answer = match &key {
-        Some(key) => match api
-            .call(
-                "DELETE",
-                &format!("{route}/{}", crate::api::escaped(key)),
-                Guard::None,
-                Value::Null,
-            )
-            .await
-        {
-            Err(error) if is_refusal(&error, "ambiguous_path") => {
-                api.call("PATCH", &route, Guard::Present, body_of([(&**key, None)])).await?
+    let warnings = match &key {
+        Some(key) => match api.delete_key(&path, key, Condition::Always).await {
+            Err(error) if error.is(Code::AmbiguousPath) => {
+                api.patch(&path, &Patch::default().remove(key), Condition::Present).await?;
+                Vec::new()
             }
-            answer => answer?,
+            deleted => deleted?.warnings,
         },
-        None => api.call("DELETE", &route, Guard::None, Value::Null).await?,
+        None => api.delete(&path, Condition::Always).await?.warnings,
     };
-    items(&answer["warnings"]).iter().for_each(|warning| note(&word(warning)));
+    warnings.iter().for_each(|warning| note(warning));
     match key {
         Some(key) => say!("Key '{key}' deleted successfully from secret '{name}'."),
         None => done(name, "deleted")?,
@@ -216,54 +208,49 @@ pub(super) async fn delete(
     Ok(())
 }
 
-pub(super) async fn rename_key(api: &mut Api, name: &str, old: &str, new: &str) -> Result<()> {
-    let stored = api.fetch(name, "?stale=false").await?;
+pub(super) async fn rename_key(api: &Api, name: &str, old: &str, new: &str) -> Result<()> {
+    let stored = api.fetch(name, Staleness::Refuse).await?;
     let value = stored
-        .content
         .secret
         .get(old)
         .with_context(|| format!("the secret '{name}' has no key {old:?}"))?;
     ensure!(
-        stored.content.secret.get(new).is_none(),
+        stored.secret.get(new).is_none(),
         "the secret '{name}' has a key {new:?} already; delete it first"
     );
-    api.call(
-        "PATCH",
-        &route(name)?,
-        Guard::Revision(&stored.revision),
-        body_of([(old, None), (new, Some(value))]),
-    )
-    .await?;
+    let patch = Patch::default().remove(old).set(new, value.clone());
+    api.patch(&path_of(name)?, &patch, Condition::unchanged(Some(&stored))).await?;
     say!("Key '{old}' of secret '{name}' renamed to '{new}' successfully.");
     Ok(())
 }
 
-pub(super) async fn copy(api: &mut Api, from: &str, to: &str) -> Result<()> {
-    let stored = api.fetch(from, "?stale=false").await?;
-    match api.call("PUT", &route(to)?, Guard::Absent, whole(&stored.content.secret)).await {
-        Err(error) if is_refusal(&error, "precondition_failed") => {
-            bail!("the secret '{to}' exists; delete it first, or choose another name")
-        }
-        written => written.and_then(|_| done(from, &format!("copied to '{to}'"))),
-    }
+pub(super) async fn copy(api: &Api, from: &str, to: &str) -> Result<()> {
+    let stored = api.fetch(from, Staleness::Refuse).await?;
+    let written = api.put(&path_of(to)?, &stored.secret, Condition::Absent).await;
+    ensure!(
+        !written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)),
+        "the secret '{to}' exists; delete it first, or choose another name"
+    );
+    written?;
+    done(from, &format!("copied to '{to}'"))
 }
 
-pub(super) async fn rename(api: &mut Api, from: &str, to: &str) -> Result<()> {
-    api.call("POST", &(route(from)? + "/rename"), Guard::None, json!({ "to": to })).await?;
+pub(super) async fn rename(api: &Api, from: &str, to: &str) -> Result<()> {
+    api.rename(&path_of(from)?, &path_of(to)?).await?;
     done(from, &format!("moved to '{to}'"))
 }
 
 pub(super) async fn rollback(
-    api: &mut Api,
+    api: &Api,
     name: &str,
     to: Option<String>,
     consent: Consent,
 ) -> Result<()> {
-    let answer = api.get(&(route(name)? + "/history?stale=false")).await?;
-    let (current, earlier) =
-        items(&answer["history"]).split_first().context("the answer has no history")?;
-    let is_meant = |it: &&Value| {
-        to.as_ref().is_none_or(|to| [word(&it["version"]), word(&it["revision"])].contains(to))
+    let path = path_of(name)?;
+    let history = api.history(&path, Staleness::Refuse).await?.history;
+    let (current, earlier) = history.split_first().context("the answer has no history")?;
+    let is_meant = |it: &&HistoryEntry| {
+        to.as_ref().is_none_or(|to| [it.version.to_string(), it.revision.to_string()].contains(to))
     };
     let target = earlier
         .iter()
@@ -271,13 +258,13 @@ pub(super) async fn rollback(
         .context("no such earlier revision is kept; `kubectl hsm history` lists those that are")?;
     say!(
         "Version {} of '{name}' would give way to the content of version {}, of {}.",
-        current["version"],
-        target["version"],
-        word(&target["writtenAt"])
+        current.version,
+        target.version,
+        target.written_at
     );
     if consent.given("Roll back?")? {
-        let (route, body) = (route(name)? + "/rollback", json!({ "revision": target["revision"] }));
-        api.call("POST", &route, Guard::Revision(&word(&current["revision"])), body).await?;
+        let unchanged = Condition::Revision(current.revision.clone());
+        api.roll_back(&path, target.revision.clone(), unchanged).await?;
         done(name, "rolled back")?;
     }
     Ok(())

@@ -10,6 +10,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use hsm_client::wire::Code;
 use hsm_core::{
     SecretPath,
     access::{Caller, Verb},
@@ -105,5 +106,5 @@ pub(super) fn forbidden(caller: &Caller, what: &str) -> Failure {
         "{} may not {what}; bind it to a role, or name it in an HSMAccessPolicy",
         caller.name()
     );
-    Failure::new(StatusCode::FORBIDDEN, "forbidden", message)
+    Failure::new(StatusCode::FORBIDDEN, Code::Forbidden, message)
 }

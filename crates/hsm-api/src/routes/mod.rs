@@ -28,6 +28,7 @@ use axum::{
     response::IntoResponse,
     routing::any,
 };
+use hsm_client::wire::Code;
 use hsm_core::access::Caller;
 
 use self::{
@@ -87,7 +88,7 @@ async fn unknown(uri: Uri) -> Answer {
 }
 
 fn no_such_route(message: &str) -> Failure {
-    Failure::new(StatusCode::NOT_FOUND, "route_not_found", message)
+    Failure::new(StatusCode::NOT_FOUND, Code::RouteNotFound, message)
 }
 
 fn unescaped_slash() -> Failure {

@@ -1,75 +1,59 @@
-//! The table of routes as an OpenAPI 3.1 document.
+//! The table of routes as an OpenAPI 3.1 document, whose schemas come from the wire types.
+
+use std::sync::LazyLock;
 
 use axum::{
     http::{Method, StatusCode},
     response::Response,
 };
-use serde_json::{Map, Value, json};
+use hsm_client::wire::{Failure, Query};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
 
 use super::table::{Need, Route, routes};
 use crate::envelope::respond;
 
 pub(super) async fn document() -> Response {
-    let mut paths = json!({});
+    // Anyone may ask for it, so it is made once.
+    static DOCUMENT: LazyLock<Value> = LazyLock::new(describe);
+    respond(StatusCode::OK, &*DOCUMENT)
+}
+
+fn describe() -> Value {
+    let mut settings = SchemaSettings::draft2020_12();
+    settings.definitions_path = "/components/schemas".into();
+    let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
     for route in routes() {
-        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route);
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(&route, &mut schemas);
     }
-    let failure = json!({ "type": "object", "properties": {
-        "success": { "const": false },
-        "error": object("code:string! message:string! details:object"),
-    }});
-    let document = json!({
+    json!({
         "openapi": "3.1.0",
         "info": { "title": "hsm-secrets", "version": env!("CARGO_PKG_VERSION") },
         "servers": [{ "url": "/api/v1" }],
         "paths": paths,
         "components": {
             "securitySchemes": { "bearer": { "type": "http", "scheme": "bearer" } },
-            "schemas": {
-                "Failure": failure,
-                "Metadata": object("description:string labels:map format:string dataType:string createdAt:string source:string"),
-            },
+            "schemas": schemas.take_definitions(true),
         },
-    });
-    respond(StatusCode::OK, &document)
-}
-
-fn fields(list: &str) -> impl Iterator<Item = (&str, Value, bool)> {
-    list.split_whitespace().filter_map(|field| field.split_once(':')).map(|(name, kind)| {
-        let schema = match kind.trim_end_matches('!') {
-            "map" => {
-                json!({ "type": "object", "additionalProperties": { "type": ["string", "null"] } })
-            }
-            "strings" => json!({ "type": "array", "items": { "type": "string" } }),
-            "array" => json!({ "type": "array", "items": { "type": "object" } }),
-            "object" => json!({ "type": ["object", "null"] }),
-            "metadata" => json!({ "$ref": "#/components/schemas/Metadata" }),
-            plain => json!({ "type": plain }),
-        };
-        (name, schema, kind.ends_with('!'))
     })
 }
 
-fn object(list: &str) -> Value {
-    let properties: Map<_, _> =
-        fields(list).map(|(name, schema, _)| (name.into(), schema)).collect();
-    let required: Vec<_> = fields(list).filter(|field| field.2).map(|field| field.0).collect();
-    json!({ "type": "object", "properties": properties, "required": required })
+fn content(media_type: &str, schema: Schema) -> Value {
+    json!({ media_type: { "schema": schema } })
 }
 
-fn as_json(schema: Value) -> Value {
-    json!({ "application/json": { "schema": schema } })
-}
-
-fn parameters(route: &Route) -> Vec<Value> {
+fn parameters(route: &Route, schemas: &mut SchemaGenerator) -> Vec<Value> {
     let text = |name: &str, place| json!({ "name": name, "in": place, "required": place == "path", "schema": { "type": "string" } });
     let names =
         route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let mut parameters: Vec<_> = names.map(|name| text(name, "path")).collect();
-    parameters.extend(
-        fields(route.query)
-            .map(|(name, schema, _)| json!({ "name": name, "in": "query", "schema": schema })),
-    );
+    let query = Query::json_schema(schemas).to_value();
+    for name in route.query {
+        let field = &query["properties"][name];
+        // A parameter is left out, and never null.
+        let kind = field["type"].get(0).unwrap_or(&field["type"]);
+        parameters.push(json!({ "name": name, "in": "query", "description": field["description"], "schema": { "type": kind } }));
+    }
     if matches!(route.need, Need::OnPath(_))
         && route.method != Method::GET
         && !route.path.ends_with("/rename")
@@ -79,22 +63,15 @@ fn parameters(route: &Route) -> Vec<Value> {
     parameters
 }
 
-fn operation(route: &Route) -> Value {
-    let content = match route.path {
-        "/hsm/watch" => json!({ "text/event-stream": {} }),
-        "/auth/token" => as_json(object("token:string! expires_at:string! token_type:string!")),
-        _ if route.data.is_empty() => as_json(object("")),
-        _ => as_json(json!({ "type": "object", "properties": {
-            "success": { "const": true },
-            "message": { "type": "string" },
-            "data": object(route.data),
-        }})),
-    };
-    let failure = as_json(json!({ "$ref": "#/components/schemas/Failure" }));
+fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
+    const JSON: &str = "application/json";
+    let failure = content(JSON, schemas.subschema_for::<Failure>());
     let mut responses = json!({ "default": { "description": "An error", "content": failure } });
+    let media_type = if route.path == "/hsm/watch" { "text/event-stream" } else { JSON };
+    let answer = content(media_type, (route.answer)(schemas));
     for status in route.statuses {
         let description = StatusCode::from_u16(*status).ok().and_then(|it| it.canonical_reason());
-        responses[status.to_string()] = json!({ "description": description, "content": content });
+        responses[status.to_string()] = json!({ "description": description, "content": answer });
     }
     let need = match route.need {
         Need::Nothing => "no token".into(),
@@ -106,14 +83,15 @@ fn operation(route: &Route) -> Value {
         }
     };
     let mut operation = json!({
+        "operationId": route.id,
         "summary": route.summary,
         "description": format!("Needs {need}."),
-        "parameters": parameters(route),
+        "parameters": parameters(route, schemas),
         "responses": responses,
         "security": if matches!(route.need, Need::Nothing) { json!([]) } else { json!([{ "bearer": [] }]) },
     });
-    if !route.body.is_empty() {
-        operation["requestBody"] = json!({ "content": as_json(object(route.body)) });
+    if let Some(body) = route.body {
+        operation["requestBody"] = json!({ "content": content(JSON, body(schemas)) });
     }
     operation
 }

@@ -1,83 +1,33 @@
 //! Reading and listing secrets.
 
-use std::collections::BTreeMap;
-
 use axum::{extract::State, http::StatusCode};
-use base64::{display::Base64Display, engine::general_purpose::STANDARD};
-use hsm_core::{Metadata, Secret, SecretPath, SecretValue, Versioned, access::Verb};
-use jiff::Timestamp;
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use hsm_client::wire::{
+    Base64, Code, History, HistoryEntry, Listing, Metadata, SecretChecksum, SecretData,
+    SecretMetadata,
+};
+use hsm_core::{SecretPath, Versioned, access::Verb, is_secret_key};
 
 use super::{Shared, Who, unescaped_slash};
 use crate::{
-    envelope::{Answer, Failure, ok, tagged},
+    envelope::{Answer, Failure, fill, ok, tagged},
     extract::{Named, Options},
 };
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct SecretData<'a> {
-    path: &'a str,
-    #[serde(serialize_with = "in_base64")]
-    data: &'a Secret,
-    metadata: Described<'a>,
-    checksum: String,
-    device_count: usize,
-    revision: String,
-    stale: bool,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Described<'a> {
-    labels: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    description: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    format: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    data_type: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    created_at: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    source: &'a str,
-}
-
-impl<'a> Described<'a> {
-    pub(super) fn unlabelled(metadata: &'a Metadata) -> Self {
-        let Metadata { description, format, data_type, created_at, source, .. } = metadata;
-        Self { labels: BTreeMap::new(), description, format, data_type, created_at, source }
-    }
-}
-
-/// Encodes straight into the answer, leaving no copy of a value behind.
-pub(super) fn in_base64<S: Serializer>(secret: &&Secret, serializer: S) -> Result<S::Ok, S::Error> {
-    struct Encoded<'a>(&'a SecretValue);
-    impl Serialize for Encoded<'_> {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            serializer.collect_str(&Base64Display::new(self.0.expose(), &STANDARD))
-        }
-    }
-    serializer.collect_map(secret.iter().map(|(key, value)| (key, Encoded(value))))
-}
-
-pub(super) fn not_found(code: &'static str, path: &SecretPath) -> Failure {
+pub(super) fn not_found(code: Code, path: &SecretPath) -> Failure {
     Failure::new(StatusCode::NOT_FOUND, code, format!("there is no secret at {path}"))
 }
 
 pub(super) async fn list(State(api): State<Shared>, caller: Who, options: Options) -> Answer {
-    let listing = api.store.list_with(&options.prefix, options.staleness()).await?;
-    let paths = listing.paths.iter().filter(|path| caller.may(Verb::List, path));
-    let paths: Vec<_> = paths.map(SecretPath::as_str).collect();
-    let mut data = json!({ "count": paths.len(), "secrets": paths, "stale": listing.stale });
-    if listing.unfit > 0 {
-        data["unfit"] = listing.unfit.into();
-    }
-    if !options.prefix.is_empty() {
-        data["prefix"] = options.prefix.into();
-    }
-    ok("These are the secrets", data)
+    let mut found = api.store.list_with(&options.0.prefix, options.staleness()).await?;
+    found.paths.retain(|path| caller.may(Verb::List, path));
+    let listing = fill!(Listing {
+        count: found.paths.len(),
+        secrets: found.paths,
+        prefix: options.0.prefix,
+        stale: found.stale,
+        unfit: (found.unfit > 0).then_some(found.unfit),
+    });
+    ok("These are the secrets", listing)
 }
 
 pub(super) async fn secret(
@@ -86,16 +36,16 @@ pub(super) async fn secret(
     options: Options,
 ) -> Answer {
     let found = api.store.get_with(&path, options.staleness()).await?;
-    let current = found.secret.ok_or_else(|| not_found("secret_not_found", &path))?;
-    let data = SecretData {
-        path: path.as_str(),
-        data: &current.secret,
-        metadata: metadata(&current),
+    let current = found.secret.ok_or_else(|| not_found(Code::SecretNotFound, &path))?;
+    let data = fill!(SecretData {
+        path: path.to_string(),
+        data: Base64::all_of(&current.secret),
+        metadata: Metadata::of(&current),
         checksum: current.secret.checksum(),
         device_count: found.copies,
-        revision: current.revision.to_string(),
+        revision: current.revision.into(),
         stale: found.stale,
-    };
+    });
     tagged(Some(current.revision), ok("This is the secret", data)?)
 }
 
@@ -104,35 +54,37 @@ pub(super) async fn aspect(
     Named(path, aspect): Named,
     options: Options,
 ) -> Answer {
-    let (code, describe): (_, fn(&Versioned) -> Value) = match aspect.as_str() {
-        "metadata" => ("metadata_not_found", |current| json!(metadata(current))),
-        "checksum" => ("checksum_not_found", |current| current.secret.checksum().into()),
-        "history" => ("secret_not_found", history),
+    let if_absent = match aspect.as_str() {
+        "metadata" => Code::MetadataNotFound,
+        "checksum" => Code::ChecksumNotFound,
+        "history" => Code::SecretNotFound,
         _ => return Err(unescaped_slash()),
     };
     let found = api.store.get_with(&path, options.staleness()).await?;
-    let current = found.secret.ok_or_else(|| not_found(code, &path))?;
-    let data = json!({ "path": path.as_str(), &aspect: describe(&current), "stale": found.stale });
-    tagged(Some(current.revision), ok(&format!("This is the secret's {aspect}"), data)?)
+    let current = found.secret.ok_or_else(|| not_found(if_absent, &path))?;
+    let (path, stale) = (path.to_string(), found.stale);
+    let message = &format!("This is the secret's {aspect}");
+    let answer = match aspect.as_str() {
+        "metadata" => {
+            ok(message, fill!(SecretMetadata { path, metadata: Metadata::of(&current), stale }))
+        }
+        "checksum" => {
+            ok(message, fill!(SecretChecksum { path, checksum: current.secret.checksum(), stale }))
+        }
+        _ => ok(message, fill!(History { path, history: history(&current), stale })),
+    };
+    tagged(Some(current.revision), answer?)
 }
 
-fn written_at(versioned: &Versioned) -> String {
-    format!("{:.0}", Timestamp::try_from(versioned.written_at()).unwrap_or_default())
-}
-
-fn metadata(current: &Versioned) -> Described<'_> {
-    let mut labels = current.labels();
-    labels.insert(Versioned::TIMESTAMP_LABEL.into(), written_at(current));
-    Described { labels, ..Described::unlabelled(current.secret.metadata()) }
-}
-
-fn history(current: &Versioned) -> Value {
+fn history(current: &Versioned) -> Vec<HistoryEntry> {
     let describe = |kept: &Versioned| {
-        json!({
-            "revision": kept.revision.to_string(),
-            "version": kept.version,
-            "writtenAt": written_at(kept),
-            "keys": kept.secret.iter().map(|(key, _)| key).collect::<Vec<_>>(),
+        let keys = || kept.secret.iter().map(|(key, _)| key.to_owned());
+        fill!(HistoryEntry {
+            revision: kept.revision.into(),
+            version: kept.version,
+            written_at: Metadata::time_of(kept),
+            keys: keys().collect(),
+            unfit_keys: keys().filter(|key| !is_secret_key(key)).collect(),
         })
     };
     std::iter::once(current).chain(&current.history).map(describe).collect()

@@ -1,49 +1,48 @@
 //! Marking the set while a client restores a backup.
 
 use axum::extract::State;
+use hsm_client::wire::{BeginRestore, Entries, RestoreBegun, RestoreEnded};
 use hsm_core::{SecretPath, limits::RECORD_BYTES};
-use serde_json::json;
 
 use super::Shared;
 use crate::{
-    body::{Body, Object, malformed},
-    envelope::{Answer, Failure, ok},
+    body::{Body, malformed},
+    envelope::{Answer, Failure, fill, ok},
 };
 
 /// The id goes into the set's record, which should stay one object of any device.
 const ID_BYTES: usize = 64;
 
-fn sizes(body: &Object) -> Result<Vec<(SecretPath, u64)>, Failure> {
-    let sizes = body.object("sizes")?;
-    let size = |(path, bytes): (&str, &serde_json::value::RawValue)| {
-        let bytes = bytes.get().parse().ok().filter(|it| *it <= 2 * RECORD_BYTES as u64)?;
-        Some((SecretPath::from_stored(path).ok()?, bytes))
+fn sizes(given: Option<Entries<u64>>) -> Result<Vec<(SecretPath, u64)>, Failure> {
+    let size = |(path, bytes): (String, u64)| {
+        SecretPath::from_stored(&path).ok().zip((bytes <= 2 * RECORD_BYTES as u64).then_some(bytes))
     };
-    let sizes: Option<_> = sizes.iter().flat_map(Object::entries).map(size).collect();
+    let sizes: Option<_> = given.unwrap_or_default().0.into_iter().map(size).collect();
     sizes.ok_or_else(|| malformed("sizes must give each path the bytes of its record"))
 }
 
 pub(super) async fn begin(State(api): State<Shared>, body: Body) -> Answer {
-    let body = body.object()?;
-    let is_id = |id: &String| {
-        (1..=ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
-    };
-    let id = body.text("id")?.filter(is_id).ok_or_else(|| {
-        malformed(format!("the id of a restore has 1 to {ID_BYTES} letters and digits"))
-    })?;
-    let dry_run = body.flag("dryRun")?;
-    let new_set = api.store.check_restore(sizes(&body)?).await?;
+    let BeginRestore { id, sizes: given, dry_run, .. } = body.parse()?;
+    if !(1..=ID_BYTES).contains(&id.len()) || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(malformed(format!(
+            "the id of a restore has 1 to {ID_BYTES} letters and digits"
+        )));
+    }
+    let new_set = api.store.check_restore(sizes(given)?).await?;
     if dry_run {
         let mark = api.store.last_report().await?.set.and_then(|set| set.restoring.clone());
-        return ok("The restore can begin", json!({ "id": mark.unwrap_or(id), "newSet": new_set }));
+        return ok(
+            "The restore can begin",
+            fill!(RestoreBegun { id: mark.unwrap_or(id), new_set }),
+        );
     }
     let id = api.store.begin_restore(&id).await?;
     tracing::info!(id, new_set, "the set is marked as restoring");
-    ok("The set is marked as restoring", json!({ "id": id, "newSet": new_set }))
+    ok("The set is marked as restoring", fill!(RestoreBegun { id, new_set }))
 }
 
 pub(super) async fn end(State(api): State<Shared>) -> Answer {
     api.store.end_restore().await?;
     tracing::info!("the set is no longer marked as restoring");
-    ok("The set is not marked as restoring", json!({ "restoring": false }))
+    ok("The set is not marked as restoring", RestoreEnded::default())
 }

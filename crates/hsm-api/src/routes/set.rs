@@ -3,14 +3,14 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use axum::{extract::State, http::StatusCode};
+use hsm_client::wire::{self, Code, Compare, Compared, DeviceResult, Scrubbed, Settings};
 use hsm_core::{DeviceId, Policy};
 use hsm_store::{Error, Report, SetChange, SetRefusal};
-use serde_json::{Map, json};
 
 use super::{Shared, status::describe};
 use crate::{
     body::Body,
-    envelope::{Answer, Failure, success},
+    envelope::{Answer, Failure, fill, success},
     extract::{Options, Segments},
 };
 
@@ -18,7 +18,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 
 fn invalid(cause: &str) -> Failure {
-    Failure::bad_request("invalid_request", cause)
+    Failure::bad_request(Code::InvalidRequest, cause)
 }
 
 async fn carry_out(api: &Shared, change: SetChange) -> Answer {
@@ -44,7 +44,7 @@ pub(super) async fn remove(
     let ids: BTreeSet<_> =
         names.concat().split(',').map(|name| identify(&report, name)).collect::<Result<_, _>>()?;
     let change = match Vec::from_iter(&ids)[..] {
-        _ if options.lost => SetChange::RemoveLost(ids),
+        _ if options.0.lost => SetChange::RemoveLost(ids),
         [id] => SetChange::Remove(*id),
         _ => return Err(invalid("remove one device at a time, unless they are lost")),
     };
@@ -66,7 +66,7 @@ fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
             let message = format!(
                 "device {name} has told no id; give the member's id, from GET /api/v1/hsm/devices"
             );
-            Err(Failure::new(StatusCode::NOT_FOUND, "device_not_found", message))
+            Err(Failure::new(StatusCode::NOT_FOUND, Code::DeviceNotFound, message))
         }
         (None, None) => {
             name.parse().map_err(|_| Error::from(SetRefusal::UnknownDevice(name.into())).into())
@@ -75,52 +75,40 @@ fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
 }
 
 pub(super) async fn settings(State(api): State<Shared>, body: Body) -> Answer {
-    let body = body.object()?;
-    let history = body.field("history")?.map(|count| count.get().parse().map(SetChange::History));
-    let history =
-        history.transpose().map_err(|_| invalid("history must be a whole number, from 0"))?;
-    let policy = match body.text("policy")?.as_deref() {
-        None => None,
-        Some("majority") => Some(SetChange::Policy(Policy::Majority)),
-        Some("any") => Some(SetChange::Policy(Policy::Any)),
-        Some(_) => return Err(invalid(r#"policy must be "majority" or "any""#)),
+    #[derive(serde::Deserialize)]
+    struct Nothing {}
+    // A body that is no object has another code than one with a wrong field.
+    body.parse::<Nothing>()?;
+    let Settings { policy, history, .. } = body.parse().map_err(|it| invalid(it.message()))?;
+    let change = match (policy, history) {
+        (None, Some(count)) => SetChange::History(count),
+        (Some(wire::Policy::Majority), None) => SetChange::Policy(Policy::Majority),
+        (Some(wire::Policy::Any), None) => SetChange::Policy(Policy::Any),
+        (Some(_), None) => return Err(invalid(r#"policy must be "majority" or "any""#)),
+        _ => return Err(invalid(r#"send either "policy" or "history""#)),
     };
-    match (history, policy) {
-        (Some(change), None) | (None, Some(change)) => carry_out(&api, change).await,
-        _ => Err(invalid(r#"send either "policy" or "history""#)),
-    }
+    carry_out(&api, change).await
 }
 
 pub(super) async fn scrub(State(api): State<Shared>) -> Answer {
-    let (mut status, mut results) = (StatusCode::OK, Map::new());
+    let mut scrubbed = Scrubbed::default();
     for (device, result) in api.store.scrub().await {
         let error = result.err().map(|error| error.to_string());
-        if error.is_some() {
-            status = StatusCode::PARTIAL_CONTENT;
-        }
-        results.insert(
-            device,
-            json!({ "success": error.is_none(), "error": error.unwrap_or_default() }),
-        );
+        scrubbed.device_results.insert(device, DeviceResult::new(error));
     }
-    Ok(success(
-        status,
-        "The devices have read their storage again",
-        json!({ "deviceResults": results }),
-    ))
+    let is_whole = scrubbed.device_results.values().all(|result| result.success);
+    let status = if is_whole { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT };
+    Ok(success(status, "The devices have read their storage again", scrubbed))
 }
 
 /// Repair needs no trigger, so this only has each device asked at once.
 pub(super) async fn sync(State(api): State<Shared>, body: Body) -> Answer {
-    let force =
-        if body.is_empty() { Ok(false) } else { body.object().and_then(|body| body.flag("force")) };
-    let force = force.map_err(|_| invalid(r#"send no body, or {"force":true}"#))?;
+    let request = if body.is_empty() { Ok(Compare::default()) } else { body.parse() };
+    let force = request.map_err(|_| invalid(r#"send no body, or {"force":true}"#))?.force;
     api.store.report().await?;
     let message = "The devices are compared, and what differs is being repaired";
     let reason = if force { "manual_api_force" } else { "manual_api" };
-    Ok(success(
-        StatusCode::OK,
-        message,
-        json!({ "triggered": true, "force": force, "reason": reason, "message": message }),
-    ))
+    let compared =
+        fill!(Compared { triggered: true, force, reason: reason.into(), message: message.into() });
+    Ok(success(StatusCode::OK, message, compared))
 }

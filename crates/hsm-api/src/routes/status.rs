@@ -3,21 +3,23 @@
 use std::collections::BTreeMap;
 
 use axum::extract::State;
+use hsm_client::wire::{
+    self, About, Capacity, Device, Health, Presence, Report, Set, Token, TokenInfo, TokenInfos,
+};
 use hsm_core::{DeviceId, DeviceInfo, KeyProtection, Policy, SetConfig};
 use hsm_store::{DeviceReport, Error, Standing};
-use serde_json::{Map, Value, json};
 
 use super::{Shared, advice::advice};
-use crate::envelope::{Answer, ok};
+use crate::envelope::{Answer, fill, ok};
 
 pub(super) async fn about() -> Answer {
-    let data = json!({
-        "service": "HSM Secrets Operator API",
-        "version": "v1alpha1",
-        "mode": "mirror",
-        "description": concat!("hsm-secrets ", env!("CARGO_PKG_VERSION")),
+    let about = fill!(About {
+        service: "HSM Secrets Operator API".into(),
+        version: "v1alpha1".into(),
+        mode: "mirror".into(),
+        description: concat!("hsm-secrets ", env!("CARGO_PKG_VERSION")).into(),
     });
-    ok("This is the API", data)
+    ok("This is the API", about)
 }
 
 pub(super) async fn health(State(api): State<Shared>) -> Answer {
@@ -31,14 +33,14 @@ pub(super) async fn health(State(api): State<Shared>) -> Answer {
         && (report.set.is_some() || present == report.devices.len())
         && report.missing.is_empty()
         && !report.devices.iter().any(failing);
-    let data = json!({
-        "status": if whole { "healthy" } else { "degraded" },
-        "hsm_connected": report.reads.is_ok(),
-        "replication_enabled": report.set.map_or(present, |set| set.voters.members.len()) > 1,
-        "active_nodes": present,
-        "timestamp": jiff::Timestamp::now().to_string(),
+    let health = fill!(Health {
+        status: if whole { "healthy" } else { "degraded" }.into(),
+        hsm_connected: report.reads.is_ok(),
+        replication_enabled: report.set.map_or(present, |set| set.voters.members.len()) > 1,
+        active_nodes: present,
+        timestamp: jiff::Timestamp::now().to_string(),
     });
-    ok("This is the health of the devices", data)
+    ok("This is the health of the devices", health)
 }
 
 pub(super) async fn presence(State(api): State<Shared>) -> Answer {
@@ -47,46 +49,46 @@ pub(super) async fn presence(State(api): State<Shared>) -> Answer {
     if !devices.values().any(|present| *present) {
         return Err(Error::NoDevices.into());
     }
-    ok("These devices answer", json!({ "totalDevices": devices.len(), "devices": devices }))
+    ok("These devices answer", fill!(Presence { total_devices: devices.len(), devices }))
 }
 
 pub(super) async fn token_infos(State(api): State<Shared>) -> Answer {
-    let mut infos = Map::new();
+    let mut device_infos = BTreeMap::new();
     for (name, info) in api.store.device_infos().await {
         let Ok(info) = info else { continue };
-        let fields = json!({
-            "Label": info.label,
-            "Manufacturer": info.manufacturer,
-            "Model": info.model,
-            "SerialNumber": info.serial_number,
-            "FirmwareVersion": info.firmware_version,
-            "SlotId": info.slot,
+        let info = fill!(TokenInfo {
+            label: info.label,
+            manufacturer: info.manufacturer,
+            model: info.model,
+            serial_number: info.serial_number,
+            firmware_version: info.firmware_version,
+            slot_id: info.slot,
         });
-        infos.insert(name, fields);
+        device_infos.insert(name, info);
     }
-    if infos.is_empty() {
+    if device_infos.is_empty() {
         return Err(Error::NoDevices.into());
     }
-    ok("This is what the tokens say of themselves", json!({ "deviceInfos": infos }))
+    ok("This is what the tokens say of themselves", fill!(TokenInfos { device_infos }))
 }
 
 pub(super) async fn devices(State(api): State<Shared>) -> Answer {
     ok("This is the set and its devices", describe(&api).await?)
 }
 
-pub(super) async fn describe(api: &Shared) -> Result<Value, Error> {
+pub(super) async fn describe(api: &Shared) -> Result<Report, Error> {
     let (report, infos) = tokio::join!(api.store.report(), api.store.device_infos());
     let (report, lag) = (report?, BTreeMap::from_iter(api.store.lag().await?));
     let devices = report.devices.iter().zip(infos);
     let devices =
         devices.map(|(device, (name, info))| describe_device(device, info.ok(), lag.get(&name)));
-    Ok(json!({
-        "set": report.set.as_deref().map(describe_set),
-        "readable": report.reads.is_ok(),
-        "writable": report.writes.is_ok(),
-        "missing": ids(&report.missing),
-        "devices": devices.collect::<Vec<_>>(),
-        "advice": advice(&report, &api.store.advice().await?),
+    Ok(fill!(Report {
+        set: report.set.as_deref().map(describe_set),
+        readable: report.reads.is_ok(),
+        writable: report.writes.is_ok(),
+        missing: ids(&report.missing),
+        devices: devices.collect(),
+        advice: advice(&report, &api.store.advice().await?),
     }))
 }
 
@@ -94,48 +96,57 @@ pub(super) fn ids<'a>(ids: impl IntoIterator<Item = &'a DeviceId>) -> Vec<String
     ids.into_iter().map(DeviceId::to_string).collect()
 }
 
-fn describe_set(set: &SetConfig) -> Value {
-    let mut described = json!({
-        "id": set.id.to_string(),
-        "members": ids(&set.voters.members),
-        "policy": if set.voters.policy == Policy::Any { "any" } else { "majority" },
-        "writeQuorum": set.voters.write_quorum(),
-        "history": set.history,
-        "changing": set.is_changing(),
-    });
-    if let Some(restore) = &set.restoring {
-        described["restoring"] = restore.as_str().into();
-    }
-    described
+fn describe_set(set: &SetConfig) -> Set {
+    let policy = match set.voters.policy {
+        Policy::Any => wire::Policy::Any,
+        _ => wire::Policy::Majority,
+    };
+    fill!(Set {
+        id: set.id.to_string(),
+        members: ids(&set.voters.members),
+        policy,
+        write_quorum: set.voters.write_quorum(),
+        history: set.history,
+        changing: set.is_changing(),
+        restoring: set.restoring.clone(),
+    })
 }
 
-fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<&usize>) -> Value {
-    json!({
-        "name": device.name,
-        "id": device.id.map(|id| id.to_string()),
-        "present": device.present,
-        "standing": format!("{:?}", device.standing).to_lowercase(),
-        "error": device.error.as_ref().map(ToString::to_string),
-        "twin": device.twin,
-        "records": device.records,
-        "unreadable": device.unreadable,
-        "inDoubt": device.in_doubt,
-        "lag": lag,
-        "capacity": device.capacity.map(|room| json!({
-            "objects": room.total,
-            "freeObjects": room.free,
-            "bytesPerObject": room.object_bytes,
-        })),
-        "token": info.map(|info| json!({
-            "model": info.model,
-            "serial": info.serial_number,
-            "profile": info.profile,
-            "ghosts": info.ghosts,
-            "keyProtection": match info.key_protection {
-                KeyProtection::Derived => "derived",
-                KeyProtection::Stored => "stored",
-                _ => "none",
-            },
-        })),
+fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<&usize>) -> Device {
+    let capacity = device.capacity.map(|room| {
+        fill!(Capacity {
+            objects: room.total,
+            free_objects: room.free,
+            bytes_per_object: room.object_bytes.get()
+        })
+    });
+    fill!(Device {
+        name: device.name.clone(),
+        id: device.id.map(|id| id.to_string()),
+        present: device.present,
+        standing: format!("{:?}", device.standing).to_lowercase().into(),
+        error: device.error.as_ref().map(ToString::to_string),
+        twin: device.twin,
+        records: device.records,
+        unreadable: device.unreadable,
+        in_doubt: device.in_doubt,
+        lag: lag.copied(),
+        capacity,
+        token: info.map(describe_token),
+    })
+}
+
+fn describe_token(info: DeviceInfo) -> Token {
+    let key_protection = match info.key_protection {
+        KeyProtection::Derived => "derived",
+        KeyProtection::Stored => "stored",
+        _ => "none",
+    };
+    fill!(Token {
+        model: info.model,
+        serial: info.serial_number,
+        profile: info.profile,
+        ghosts: info.ghosts,
+        key_protection: key_protection.into(),
     })
 }

@@ -13,15 +13,15 @@ use axum::{
     routing::{get, post},
 };
 use futures::StreamExt;
-use hsm_core::{Revision, Secret, SecretPath};
+use hsm_client::wire::{self, Base64, Code, volumes::Reading};
+use hsm_core::{Revision, SecretPath};
 use hsm_store::{Error, Event, Found, Staleness};
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
 
 use super::{Need, Shared, guard::guard, reads};
 use crate::{
     body::{Body, malformed},
-    envelope::{Answer, Failure, respond},
+    envelope::{Answer, Failure, fill, respond},
     extract::Named,
     session::Sessions,
 };
@@ -50,22 +50,19 @@ fn revision(found: &Found) -> Option<Revision> {
 }
 
 async fn read(State(api): State<Shared>, Named(path, _): Named) -> Answer {
-    #[derive(Serialize)]
-    struct Reading<'a> {
-        #[serde(serialize_with = "reads::in_base64")]
-        data: &'a Secret,
-        revision: Option<String>,
-        stale: bool,
-        ticket: String,
-    }
     // A file has no place for the mark of a stale read.
     let found = api.store.get_with(&path, Staleness::Refuse).await?;
-    let revision = revision(&found).map(|it| it.to_string());
-    let current = found.secret.ok_or_else(|| reads::not_found("secret_not_found", &path))?;
+    let revision = revision(&found).map(wire::Revision::from);
+    let current = found.secret.ok_or_else(|| reads::not_found(Code::SecretNotFound, &path))?;
     let expires = Timestamp::now().checked_add(TICKET_LIFE).unwrap_or(Timestamp::MAX);
-    let ticket = format!("{} {path}", revision.as_deref().unwrap_or_default());
+    let ticket = format!("{} {path}", revision.clone().unwrap_or_default());
     let ticket = tickets(&api)?.seal(&ticket, expires);
-    let reading = Reading { data: &current.secret, revision, stale: found.stale, ticket };
+    let reading = fill!(Reading {
+        data: Base64::all_of(&current.secret),
+        revision,
+        stale: found.stale,
+        ticket
+    });
     Ok(respond(StatusCode::OK, &reading))
 }
 

@@ -12,6 +12,7 @@ use axum::{
     },
 };
 use futures::{StreamExt, future::ready, stream};
+use hsm_client::wire;
 use hsm_core::access::Verb;
 use hsm_store::Event;
 use serde_json::json;
@@ -29,7 +30,7 @@ pub(super) async fn watch(
     options: Options,
 ) -> impl IntoResponse {
     // The first event tells the client that it may now list without missing a change.
-    let events = stream::iter([Event::Resync]).chain(api.store.watch(&options.prefix));
+    let events = stream::iter([Event::Resync]).chain(api.store.watch(&options.0.prefix));
     let (stop, watcher) = (api.stop.clone(), caller.clone());
     let rights_change = async move {
         loop {
@@ -42,22 +43,17 @@ pub(super) async fn watch(
             }
         }
     };
-    let events = events.take_until(stop.cancelled_owned()).take_until(rights_change).filter_map(
-        move |event| {
-            let about = |kind, path| {
-                caller
-                    .may(Verb::List, &path)
-                    .then(|| json!({ "type": kind, "path": path.as_str() }))
-            };
-            let data = match event {
-                Event::Written(path) => about("written", path),
-                Event::Deleted(path) => about("deleted", path),
-                _ => Some(json!({ "type": "resync" })),
-            };
-            ready(
-                data.map(|data| Ok::<_, Infallible>(sse::Event::default().data(data.to_string()))),
-            )
-        },
-    );
+    let events = events.take_until(stop.cancelled_owned()).take_until(rights_change);
+    let events = events.filter_map(move |event| {
+        let event = match event {
+            Event::Written(path) | Event::Deleted(path) if !caller.may(Verb::List, &path) => {
+                return ready(None);
+            }
+            Event::Written(path) => wire::Event::Written { path },
+            Event::Deleted(path) => wire::Event::Deleted { path },
+            _ => wire::Event::Resync,
+        };
+        ready(Some(Ok::<_, Infallible>(sse::Event::default().data(json!(event).to_string()))))
+    });
     Sse::new(events).keep_alive(KeepAlive::default())
 }

@@ -3,64 +3,51 @@
 use std::collections::BTreeMap;
 
 use axum::{extract::State, http::StatusCode};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use hsm_client::wire::{
+    self, Base64, Code, Deleted, DeviceResult, Entries, Put, Rename, Rollback, Text,
+};
 use hsm_core::{
-    InvalidSecret, Metadata, Secret, SecretPath, SecretValue, Versioned,
+    InvalidSecret, Secret, SecretPath, SecretValue, Versioned,
     access::{Caller, Verb},
     limits::NAME_BYTES,
 };
 use hsm_store::{Condition, CopyState, Edit, Error, Patch, Written};
-use serde_json::{Map, Value, json};
 
 use super::{Shared, Who, forbidden, require, unescaped_slash};
 use crate::{
     AUDIT,
-    body::{Body, Object, PutBody, malformed, text_of},
-    envelope::{Answer, Failure, success, tagged},
+    body::{Body, PutBody, malformed},
+    envelope::{Answer, Failure, fill, success, tagged},
     extract::{Named, Precondition, parse_path},
 };
 
 /// The keys of `data` and `binaryData`, each with its value or null.
-fn pairs(body: &Object) -> Result<BTreeMap<String, Option<SecretValue>>, Failure> {
+fn pairs(
+    texts: Option<Entries<Option<Text>>>,
+    binaries: Option<Entries<Option<Base64>>>,
+) -> Result<BTreeMap<String, Option<SecretValue>>, InvalidSecret> {
+    let texts = texts.unwrap_or_default().0.into_iter();
+    let texts = texts.map(|(key, text)| (key, text.map(|it| SecretValue::from(it.expose()))));
+    let binaries = binaries.unwrap_or_default().0.into_iter();
     let mut pairs = BTreeMap::new();
-    for (field, is_base64) in [("data", false), ("binaryData", true)] {
-        for (key, value) in body.object(field)?.iter().flat_map(Object::entries) {
-            let value = match text_of(key, value)?.map(SecretValue::from) {
-                Some(text) if is_base64 => {
-                    Some(STANDARD.decode(text.expose()).map(SecretValue::from).map_err(|_| {
-                        malformed(format!(
-                            "the value of {key:.253} in binaryData is not padded, standard base64"
-                        ))
-                    })?)
-                }
-                value => value,
-            };
-            if pairs.insert(key.to_owned(), value.clone()).is_some_and(|other| other != value) {
-                return Err(
-                    InvalidSecret::DuplicateKey(key.chars().take(NAME_BYTES).collect()).into()
-                );
-            }
+    for (key, value) in texts.chain(binaries.map(|(key, bytes)| (key, bytes.map(|it| it.0)))) {
+        if pairs.get(&key).is_some_and(|other| *other != value) {
+            return Err(InvalidSecret::DuplicateKey(key.chars().take(NAME_BYTES).collect()));
         }
+        pairs.insert(key, value);
     }
     Ok(pairs)
 }
 
-/// Takes out the two labels that the server sets, and gives them as a version and a time.
-fn take_server_labels(metadata: &mut Metadata) -> Option<(u64, u64)> {
-    let version = metadata.labels.remove(Versioned::VERSION_LABEL);
-    let time: jiff::Timestamp = metadata.labels.remove(Versioned::TIMESTAMP_LABEL)?.parse().ok()?;
-    Some((version?.parse().ok()?, time.as_millisecond().try_into().ok()?))
-}
-
 /// An import brings back what was once stored, so it is held only to the limit of a record.
-fn parse_put(caller: &Caller, path: &SecretPath, body: &Object) -> Result<Edit, Failure> {
-    if body.field("data")?.is_none() && body.field("binaryData")?.is_none() {
+fn edit_of(caller: &Caller, path: &SecretPath, put: Put) -> Result<Edit, Failure> {
+    if put.data.is_none() && put.binary_data.is_none() {
         return Err(malformed(r#"the body has no data; send {"data":{"KEY":"VALUE"}}"#));
     }
-    let pairs = pairs(body)?.into_iter().map(|(key, value)| (key, value.unwrap_or("".into())));
-    let mut metadata = body.metadata()?.unwrap_or_default();
-    let origin = take_server_labels(&mut metadata);
-    if !body.flag("import")? {
+    let pairs = pairs(put.data, put.binary_data)?.into_iter();
+    let pairs = pairs.map(|(key, value)| (key, value.unwrap_or("".into())));
+    let (metadata, origin) = put.metadata.unwrap_or_default().split();
+    if !put.import {
         parse_path(path.as_str())?;
         return Ok(Edit::Put(Secret::new(pairs)?.with_metadata(metadata)?));
     }
@@ -69,23 +56,17 @@ fn parse_put(caller: &Caller, path: &SecretPath, body: &Object) -> Result<Edit, 
     }
     let (version, written_at_ms) = origin
         .ok_or_else(|| malformed("an import needs the labels sync.version and sync.timestamp"))?;
-    Ok(Edit::Import(
-        Versioned::imported(
-            Secret::from_stored(pairs.collect(), metadata)?,
-            version,
-            written_at_ms,
-        )
-        .into(),
-    ))
+    let secret = Secret::from_stored(pairs.collect(), metadata)?;
+    Ok(Edit::Import(Versioned::imported(secret, version, written_at_ms).into()))
 }
 
 fn report_written(status: StatusCode, path: &SecretPath, written: &Written) -> Answer {
     let current = written.secret.as_deref();
-    let data = json!({
-        "path": path.as_str(),
-        "keys": current.map(|it| it.secret.iter().len()),
-        "revision": current.map(|it| it.revision.to_string()),
-        "changed": written.changed,
+    let data = fill!(wire::Written {
+        path: path.to_string(),
+        keys: current.map_or(0, |it| it.secret.iter().len()),
+        revision: current.map(|it| it.revision.into()).unwrap_or_default(),
+        changed: written.changed,
     });
     tagged(current.map(|it| it.revision), success(status, "The secret is written", data))
 }
@@ -97,7 +78,7 @@ pub(super) async fn put(
     Precondition(condition): Precondition,
     body: PutBody,
 ) -> Answer {
-    let edit = parse_put(&caller, &path, &body.object()?)?;
+    let edit = edit_of(&caller, &path, body.parse()?)?;
     let written = api.store.write(&path, edit, condition).await?;
     report_written(StatusCode::CREATED, &path, &written)
 }
@@ -108,18 +89,17 @@ pub(super) async fn patch(
     Precondition(condition): Precondition,
     body: Body,
 ) -> Answer {
-    let body = body.object()?;
+    let body: wire::Patch = body.parse()?;
     parse_path(path.as_str())?;
     let mut patch = Patch::default();
-    for (key, value) in pairs(&body)? {
+    for (key, value) in pairs(body.data, body.binary_data)? {
         patch = match value {
             Some(value) => patch.set(key, value),
             None => patch.remove(key),
         };
     }
-    if let Some(mut metadata) = body.metadata()? {
-        take_server_labels(&mut metadata);
-        patch = patch.metadata(metadata);
+    if let Some(metadata) = body.metadata {
+        patch = patch.metadata(metadata.split().0);
     }
     if patch == Patch::default() {
         return Err(malformed(
@@ -137,24 +117,19 @@ pub(super) async fn action(
     Precondition(condition): Precondition,
     body: Body,
 ) -> Answer {
-    let argument = |name| {
-        let text = body.object()?.text(name)?;
-        text.ok_or_else(|| {
-            malformed(format!("the body has no {name:?}; send {{{name:?}:\"...\"}}"))
-        })
-    };
     match action.as_str() {
         "rollback" => {
-            let revision = argument("revision")?.parse().map_err(malformed)?;
+            let revision =
+                body.parse::<Rollback>()?.revision.as_str().parse().map_err(malformed)?;
             let written = api.store.write(&path, Edit::Rollback(revision), condition).await?;
             report_written(StatusCode::OK, &path, &written)
         }
         "rename" if condition != Condition::Always => Err(Failure::bad_request(
-            "invalid_condition",
+            Code::InvalidCondition,
             "a rename takes no condition; leave it out",
         )),
         "rename" => {
-            let to = parse_path(&argument("to")?)?;
+            let to = parse_path(&body.parse::<Rename>()?.to)?;
             for (verb, path) in [(Verb::Read, &path), (Verb::Delete, &path), (Verb::Write, &to)] {
                 require(&caller, verb, path)?;
             }
@@ -164,7 +139,7 @@ pub(super) async fn action(
                     let message = format!(
                         "{to} holds a secret already; delete it first, or choose another path"
                     );
-                    Failure::new(StatusCode::CONFLICT, "already_exists", message)
+                    Failure::new(StatusCode::CONFLICT, Code::AlreadyExists, message)
                 }
                 error => error.into(),
             })?;
@@ -198,31 +173,27 @@ pub(super) async fn delete_key(
             "{nested} is also a secret; to delete that, write each '/' as %2F, and to delete the \
              key, PATCH it to null"
         );
-        return Err(Failure::new(StatusCode::CONFLICT, "ambiguous_path", message));
+        return Err(Failure::new(StatusCode::CONFLICT, Code::AmbiguousPath, message));
     }
     let written = api.store.write(&path, Edit::DeleteKey(key.clone()), condition).await?;
     let (status, mut data) = device_results(&api, &path).await;
-    data["key"] = key.into();
+    data.key = Some(key);
     tagged(written.secret.map(|it| it.revision), success(status, "The key is deleted", data))
 }
 
 /// The change is acknowledged by now. This says which members have yet to catch up with it.
-async fn device_results(api: &Shared, path: &SecretPath) -> (StatusCode, Value) {
-    let (mut results, mut warnings) = (Map::new(), Vec::new());
+async fn device_results(api: &Shared, path: &SecretPath) -> (StatusCode, Deleted) {
+    let mut deleted = fill!(Deleted { path: path.to_string() });
     for (device, state) in api.store.copies(path).await.unwrap_or_default() {
         let error = match state {
-            CopyState::Current => "",
-            CopyState::Away => "it does not answer, and catches up when it returns",
-            _ => "it has not caught up yet",
+            CopyState::Current => None,
+            CopyState::Away => Some("it does not answer, and catches up when it returns"),
+            _ => Some("it has not caught up yet"),
         };
-        warnings.extend((!error.is_empty()).then(|| format!("device {device}: {error}")));
-        results.insert(device, json!({ "success": error.is_empty(), "error": error }));
+        deleted.warnings.extend(error.map(|error| format!("device {device}: {error}")));
+        deleted.device_results.insert(device, DeviceResult::new(error.map(String::from)));
     }
-    let mut data =
-        json!({ "path": path.as_str(), "devices": results.len(), "deviceResults": results });
-    if warnings.is_empty() {
-        return (StatusCode::OK, data);
-    }
-    data["warnings"] = warnings.into();
-    (StatusCode::PARTIAL_CONTENT, data)
+    deleted.devices = deleted.device_results.len();
+    let is_whole = deleted.warnings.is_empty();
+    (if is_whole { StatusCode::OK } else { StatusCode::PARTIAL_CONTENT }, deleted)
 }

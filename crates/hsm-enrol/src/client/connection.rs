@@ -1,24 +1,16 @@
 //! One TLS connection to the endpoint, and what its answers mean.
 
-use std::{io, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hsm_client::http::{self, Tcp, host_of, read_body, trusting};
 use hyper::{
-    StatusCode, Uri,
-    client::conn::http1::{SendRequest, handshake},
+    Response, StatusCode, Uri,
     header::{CONTENT_TYPE, HOST},
 };
-use hyper_util::rt::TokioIo;
+use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{net::TcpStream, time::timeout};
-use tokio_rustls::{
-    TlsConnector,
-    rustls::{
-        self, ClientConfig, RootCertStore,
-        pki_types::{CertificateDer, ServerName, pem::PemObject},
-    },
-};
+use tokio::time::timeout;
 use zeroize::Zeroizing;
 
 use super::Error;
@@ -35,62 +27,51 @@ const IDLE: Duration = Duration::from_secs(4);
 
 pub(super) struct Server {
     url: Uri,
-    name: ServerName<'static>,
-    tls: TlsConnector,
+    tcp: Tcp,
 }
 
-pub(super) struct Connection<'a>(&'a Server, SendRequest<Full<Bytes>>);
+pub(super) struct Connection<'a>(&'a Server, http::Connection);
 
 fn unavailable(cause: impl ToString) -> Error {
     Refusal::Unavailable(cause.to_string()).into()
 }
 
-fn host(url: &Uri) -> &str {
-    url.host().unwrap_or_default().trim_matches(['[', ']'])
-}
-
 pub(super) fn https(url: &str) -> Option<Uri> {
     let parsed = url.parse::<Uri>().ok().filter(|it| it.scheme_str() == Some("https"))?;
     let has_odd_port = parsed.port_u16().is_none() && parsed.authority()? != parsed.host()?;
-    (!host(&parsed).is_empty() && !has_odd_port && !url.contains(['@', '?', '#'])).then_some(parsed)
+    (!host_of(&parsed).is_empty() && !has_odd_port && !url.contains(['@', '?', '#']))
+        .then_some(parsed)
 }
 
 impl Server {
     pub(super) fn new(url: &str, authorities: &[u8], name: Option<&str>) -> Result<Self, Error> {
         let url = https(url).filter(|url| url.path() == "/");
         let url = url.ok_or(Error::Setting("the server must look like https://HOST:PORT"))?;
-        let name = ServerName::try_from(name.unwrap_or(host(&url)).to_owned())
+        let name = ServerName::try_from(name.unwrap_or(host_of(&url)).to_owned())
             .map_err(|_| Error::Setting("the server's name is no DNS name or IP address"))?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities).flatten());
-        if roots.is_empty() {
-            return Err(Error::Setting("the CA file holds no certificate in PEM"));
-        }
-        let config = ClientConfig::builder_with_provider(hsm_trust::provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Error::Untrusted(error.to_string()))?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Ok(Self { url, name, tls: Arc::new(config).into() })
+        let authorities = CertificateDer::pem_slice_iter(authorities).flatten();
+        let tls = trusting(authorities, rustls::DEFAULT_VERSIONS)
+            .map_err(|_| Error::Setting("the CA file holds no certificate in PEM"))?;
+        let tcp = Tcp::new(host_of(&url), url.port_u16().unwrap_or(443), CONNECTING);
+        Ok(Self { url, tcp: tcp.with_tls(tls, name) })
     }
 
     pub(super) async fn connect(&self) -> Result<Connection<'_>, Error> {
-        let open = async {
-            let port = self.url.port_u16().unwrap_or(443);
-            let socket = TcpStream::connect((host(&self.url), port)).await?;
-            socket.set_nodelay(true)?;
-            self.tls.connect(self.name.clone(), socket).await
-        };
-        let opened = timeout(CONNECTING, open).await.map_err(io::Error::from).flatten();
-        let stream =
-            opened.map_err(|error| match error.get_ref().and_then(|it| it.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => Error::Untrusted(error.to_string()),
-                _ => unavailable(format!("{} can't be reached: {error}", self.url)),
-            })?;
-        let (sender, connection) = handshake(TokioIo::new(stream)).await.map_err(unavailable)?;
-        // Its failure reaches the request that it cuts off.
-        tokio::spawn(connection);
-        Ok(Connection(self, sender))
+        Ok(Connection(
+            self,
+            http::Connection::open(&self.tcp).await.map_err(|it| self.explain(it))?,
+        ))
+    }
+
+    fn explain(&self, error: hsm_client::Error) -> Error {
+        use hsm_client::Error::{Lost, TooLarge, Unreachable, Untrusted};
+        match error {
+            Untrusted(cause) => Error::Untrusted(cause.to_string()),
+            Unreachable(_, cause) => unavailable(format!("{} can't be reached: {cause}", self.url)),
+            Lost(cause) => unavailable(format!("the connection broke: {cause}")),
+            TooLarge(_) => Error::Answer("is past the limit of 4 MiB".into()),
+            other => unavailable(other),
+        }
     }
 }
 
@@ -101,8 +82,8 @@ impl Connection<'_> {
         request: &impl Serialize,
     ) -> Result<T, Error> {
         let body = Zeroizing::new(serde_json::to_vec(request).map_err(unavailable)?);
-        let (status, answer) = self.send(route, Bytes::from_owner(body)).await?;
-        interpret(status, &answer)
+        let answer = self.send(route, Bytes::from_owner(body)).await?;
+        interpret(answer.status(), answer.body())
     }
 
     /// Keeps the connection in use during slow work.
@@ -117,29 +98,17 @@ impl Connection<'_> {
         }
     }
 
-    async fn send(
-        &mut self,
-        route: &str,
-        body: Bytes,
-    ) -> Result<(StatusCode, Zeroizing<Vec<u8>>), Error> {
+    async fn send(&mut self, route: &str, body: Bytes) -> Result<Response<Bytes>, Error> {
         let request = hyper::Request::post(format!("/v1/{route}"))
             .header(HOST, self.0.url.authority().map_or("", |it| it.as_str()))
             .header(CONTENT_TYPE, "application/json")
-            .body(Full::new(body))
+            .body(body)
             .map_err(unavailable)?;
-        let exchange = async {
-            self.1.ready().await?;
-            let (head, body) = self.1.send_request(request).await?.into_parts();
-            let body = Limited::new(body, ANSWER_BYTES).collect().await?.to_bytes();
-            Ok::<_, Box<dyn std::error::Error + Send + Sync>>((head.status, Vec::from(body).into()))
-        };
+        let exchange = async { read_body(self.1.send(request).await?, ANSWER_BYTES).await };
         let answer = timeout(ANSWERING, exchange).await;
-        answer.map_err(|_| unavailable("the server does not answer"))?.map_err(|error| {
-            match error.is::<LengthLimitError>() {
-                true => Error::Answer("is past the limit of 4 MiB".into()),
-                false => unavailable(format!("the connection broke: {error}")),
-            }
-        })
+        answer
+            .map_err(|_| unavailable("the server does not answer"))?
+            .map_err(|it| self.0.explain(it))
     }
 }
 

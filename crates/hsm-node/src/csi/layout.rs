@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use hsm_core::{SecretPath, SecretValue, limits};
+use hsm_core::{SecretPath, SecretValue, is_secret_key, limits};
 
 /// Attributes that the kubelet adds. A pod's author can forge some, so none is trusted.
 const KUBELETS: &str = "csi.storage.k8s.io/";
@@ -32,9 +32,7 @@ fn entries(text: &str) -> impl Iterator<Item = &str> {
 fn check_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<(), String> {
     let mut seen = BTreeSet::new();
     for name in names {
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let fits = (1..=limits::NAME_BYTES).contains(&name.len());
-        if !is_plain || !fits || name == "." || name.starts_with("..") {
+        if !is_secret_key(name) {
             return Err(format!(
                 "{name:?} can't name a file; use letters, digits, '-', '_' and '.', and no '..' in front"
             ));

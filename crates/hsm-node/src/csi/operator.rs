@@ -1,26 +1,15 @@
 //! The operator's routes for volumes, over verified TLS.
 
-use std::{collections::BTreeMap, error::Error, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use async_trait::async_trait;
+use hsm_client::{
+    Client, Error,
+    http::{Connector, Stream, Tcp, trusting},
+};
 use hsm_core::{Revision, SecretPath};
-use http_body_util::{BodyExt, Limited};
-use hyper::{
-    Request, StatusCode,
-    client::conn::http1::{SendRequest, handshake},
-    header::{AUTHORIZATION, HOST},
-    http::request::Builder,
-};
-use hyper_util::rt::TokioIo;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
-use serde::Deserialize;
-use serde_json::Value;
-use tokio::{net::TcpStream, time::timeout};
-use tokio_rustls::TlsConnector;
-use zeroize::Zeroizing;
+use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use tokio::time::timeout;
 
 use super::layout::Values;
 
@@ -30,11 +19,11 @@ const READ_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The operator answers after 25 seconds if nothing has changed.
 const WAIT_DEADLINE: Duration = Duration::from_secs(45);
-const LONGEST_ANSWER: usize = 4 << 20;
 
-type Cause = Box<dyn Error + Send + Sync>;
+pub(super) struct Operator(Client);
 
-pub(super) struct Operator {
+/// The API's addresses, which are tried in order.
+struct Addresses {
     api: Vec<(String, u16)>,
     ca_file: PathBuf,
 }
@@ -58,100 +47,72 @@ pub(super) struct Reading {
     pub(super) ticket: String,
 }
 
-fn garbled<E>(_: E) -> Setback {
+fn garbled() -> Setback {
     Setback::Outage("the operator's answer is not understood; run one version of both".into())
+}
+
+/// The cause that is furthest down says the most.
+fn root_cause(error: &Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
+    causes.last().unwrap_or(error).to_string()
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused { status, refusal, .. } if status.is_client_error() && status != 429 => {
+                Self::Refused(refusal.message)
+            }
+            Error::Refused { refusal, .. } => Self::Outage(refusal.message),
+            Error::Garbled(_) => garbled(),
+            _ => Self::Outage(format!("the operator does not answer ({})", root_cause(&error))),
+        }
+    }
 }
 
 impl Operator {
     pub(super) fn new(api: Vec<(String, u16)>, ca_file: PathBuf) -> Self {
-        Self { api, ca_file }
+        let client = Client::builder(&format!("https://{SERVER_NAME}"));
+        Self(client.connector(Addresses { api, ca_file }).build().expect("the URL is fixed"))
     }
 
     pub(super) async fn read(&self, path: &SecretPath, token: &str) -> Result<Reading, Setback> {
-        #[derive(Deserialize)]
-        struct Answer<'a> {
-            #[serde(borrow)]
-            data: BTreeMap<String, &'a str>,
-            revision: Option<&'a str>,
-            stale: bool,
-            ticket: String,
-        }
-        let route = format!("/volumes/v1/secrets/{}", path.as_str().replace('/', "%2F"));
-        let bearer = Zeroizing::new(format!("Bearer {token}"));
-        let request = Request::get(route).header(AUTHORIZATION, bearer.as_str());
-        let body = self.call(request, String::new(), READ_DEADLINE).await?;
-        let Answer { data, revision, stale, ticket } =
-            serde_json::from_slice(&body).map_err(garbled)?;
-        let values =
-            data.into_iter().map(|(key, it)| STANDARD.decode(it).map(|it| (key, it.into())));
-        let values = values.collect::<Result<_, _>>().map_err(garbled)?;
-        let revision = revision.map(str::parse).transpose().map_err(garbled)?;
-        Ok(Reading { values, revision, stale, ticket })
+        let answer = in_time(READ_DEADLINE, self.0.with_token(token).read_for_volume(path)).await?;
+        let values = answer.data.into_iter().map(|(key, value)| (key, value.0)).collect();
+        let revision = answer.revision.map(|it| it.as_str().parse()).transpose();
+        let revision = revision.map_err(|_| garbled())?;
+        Ok(Reading { values, revision, stale: answer.stale, ticket: answer.ticket })
     }
 
     /// Waits a while for a change, and gives the tickets whose secrets should be read again.
     pub(super) async fn outdated(&self, tickets: Vec<String>) -> Result<Vec<String>, Setback> {
-        let body = Value::from(tickets).to_string();
-        let body = self.call(Request::post("/volumes/v1/changes"), body, WAIT_DEADLINE).await?;
-        serde_json::from_slice(&body).map_err(garbled)
+        in_time(WAIT_DEADLINE, self.0.outdated_tickets(&tickets)).await
     }
+}
 
-    async fn call(
-        &self,
-        request: Builder,
-        body: String,
-        deadline: Duration,
-    ) -> Result<Zeroizing<Vec<u8>>, Setback> {
-        let exchange = async {
-            let request = request.header(HOST, SERVER_NAME).body(body)?;
-            let (head, body) = self.connect().await?.send_request(request).await?.into_parts();
-            let body = Limited::new(body, LONGEST_ANSWER).collect().await?.to_bytes();
-            Ok::<_, Cause>((head.status, Zeroizing::new(Vec::from(body))))
-        };
-        let answer = timeout(deadline, exchange).await.map_err(Cause::from).flatten();
-        let (status, body) = answer
-            .map_err(|error| Setback::Outage(format!("the operator does not answer ({error})")))?;
-        if status.is_success() {
-            return Ok(body);
-        }
-        let failure: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let message = failure["error"]["message"].as_str().unwrap_or(status.as_str()).into();
-        match status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS {
-            true => Err(Setback::Refused(message)),
-            false => Err(Setback::Outage(message)),
-        }
-    }
+async fn in_time<T>(
+    deadline: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Setback> {
+    Ok(timeout(deadline, call).await.map_err(|late| Error::Lost(late.into()))??)
+}
 
-    async fn connect(&self) -> Result<SendRequest<String>, Cause> {
-        let (tls, mut causes) = (self.tls()?, Vec::new());
+#[async_trait]
+impl Connector for Addresses {
+    async fn connect(&self) -> Result<Box<dyn Stream>, Error> {
+        let unreachable = |cause: String| Error::Unreachable(SERVER_NAME.into(), cause.into());
+        let authorities = CertificateDer::pem_file_iter(&self.ca_file)
+            .map_err(|error| unreachable(format!("{:?} can't be read: {error}", self.ca_file)))?;
+        let tls = trusting(authorities.flatten(), &[&rustls::version::TLS13])?;
+        let name = ServerName::try_from(SERVER_NAME).expect("a DNS name");
+        let mut causes = Vec::new();
         for (host, port) in &self.api {
-            let connect = async {
-                let socket = TcpStream::connect((host.as_str(), *port)).await?;
-                socket.set_nodelay(true)?;
-                let socket = tls.connect(SERVER_NAME.try_into()?, socket).await?;
-                Ok::<_, Cause>(handshake(TokioIo::new(socket)).await?)
-            };
-            match timeout(CONNECT_DEADLINE, connect).await.map_err(Cause::from).flatten() {
-                Ok((sender, connection)) => {
-                    // It ends when the sender and the answer's body are dropped.
-                    tokio::spawn(connection);
-                    return Ok(sender);
-                }
-                Err(error) => causes.push(format!("{host}: {error}")),
+            let tcp = Tcp::new(host, *port, CONNECT_DEADLINE).with_tls(tls.clone(), name.clone());
+            match tcp.connect().await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => causes.push(format!("{host}: {}", root_cause(&error))),
             }
         }
-        Err(causes.join("; ").into())
-    }
-
-    fn tls(&self) -> Result<TlsConnector, Cause> {
-        let authorities = CertificateDer::pem_file_iter(&self.ca_file)
-            .map_err(|error| format!("{:?} can't be read: {error}", self.ca_file))?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities.flatten());
-        let config = ClientConfig::builder_with_provider(hsm_trust::provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Ok(Arc::new(config).into())
+        Err(unreachable(causes.join("; ")))
     }
 }

@@ -8,8 +8,9 @@ use serde_json::json;
 
 use super::note_gaps;
 use crate::{
+    api::path_of,
     cli::Format,
-    commands::reading::{is_text, show_value, values_as_text},
+    commands::reading::{is_text, show_value, show_whole},
     output::{note, say, structured},
 };
 
@@ -20,8 +21,7 @@ pub(super) fn run(
     format: Option<Format>,
 ) -> Result<()> {
     let Some(name) = name else { return list(backup, format) };
-    let path = SecretPath::from_stored(&name)
-        .with_context(|| format!("{name:?} can't be a secret's name"))?;
+    let path = path_of(&name)?;
     ensure!(
         !backup.missing.contains(&path),
         "the backup lacks {path}, which could not be read when it was made; try an earlier one"
@@ -38,9 +38,7 @@ pub(super) fn run(
         return show_value(secret, &name, &key, true, format);
     }
     if !is_text(format) {
-        let data = values_as_text(secret)?;
-        let shown = json!({ "path": name, "data": data, "checksum": secret.checksum() });
-        return structured(format, &shown).map(drop);
+        return show_whole(&name, secret, None, format);
     }
     let keys: Vec<_> = secret.iter().map(|(key, _)| key).collect();
     say!("Name:         {name}");

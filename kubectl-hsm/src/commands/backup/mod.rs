@@ -13,11 +13,7 @@ use clap::{Args, Subcommand};
 
 pub(super) use self::keys::OpeningKey;
 use self::{destination::Destination, keys::SealingKey};
-use crate::{
-    api::Api,
-    cli::Globals,
-    output::{items, note},
-};
+use crate::{api::Api, cli::Globals, output::note};
 
 #[derive(Args)]
 #[command(subcommand_negates_reqs = true, disable_help_subcommand = true)]
@@ -89,7 +85,7 @@ pub(super) async fn run(globals: &Globals, args: Backup) -> Result<()> {
         }
         Some(Inspect::Verify { file, key, .. }) => {
             let backup = key.open(&file)?;
-            verify::against(&mut Api::connect(globals).await?, &backup, globals.output).await
+            verify::against(&Api::connect(globals).await?, &backup, globals.output).await
         }
         None => {
             let destination = match args.directory {
@@ -98,16 +94,15 @@ pub(super) async fn run(globals: &Globals, args: Backup) -> Result<()> {
             };
             let key = args.key.read()?;
             let gaps = if args.partial { make::Gaps::Mark } else { make::Gaps::Refuse };
-            make::run(&mut Api::connect(globals).await?, &key, &destination, gaps).await
+            make::run(&Api::connect(globals).await?, &key, &destination, gaps).await
         }
     }
 }
 
 /// A list is filtered without a word, and a backup that seems whole and is not is worse than none.
-async fn require_listing_all(api: &mut Api) -> Result<()> {
-    let me = api.get("/auth/whoami").await?;
-    let lists_all =
-        items(&me["rights"]).iter().any(|right| right["verb"] == "list" && right["paths"] == "**");
+async fn require_listing_all(api: &Api) -> Result<()> {
+    let me = api.whoami().await?;
+    let lists_all = me.rights.iter().any(|right| right.verb == "list" && right.paths == "**");
     ensure!(
         lists_all,
         "a backup needs the right to list and read every secret; bind the role hsm-secrets-reader"

@@ -1,14 +1,15 @@
 //! Checking a backup, alone or against the store. No value is ever shown.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hsm_backup::Backup;
+use hsm_client::{Code, Staleness};
 use hsm_core::SecretPath;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{note_gaps, require_listing_all};
 use crate::{
-    api::{Api, is_any_refusal, is_refusal},
+    api::{Api, omission},
     cli::Format,
     output::{note, say, structured, table, with_progress},
 };
@@ -36,40 +37,37 @@ pub(super) fn alone(backup: &Backup, format: Option<Format>) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn against(api: &mut Api, backup: &Backup, format: Option<Format>) -> Result<()> {
+pub(super) async fn against(api: &Api, backup: &Backup, format: Option<Format>) -> Result<()> {
     note_gaps(backup);
     require_listing_all(api).await?;
-    let listing = api.list("stale=true").await?;
+    let listing = api.list("", Staleness::Accept).await?;
     let mut found = Comparison { whole: backup.is_whole(), ..Comparison::default() };
     for (path, saved) in with_progress("Comparing", backup.secrets.iter()) {
-        let group = match api.read(path.as_str()).await {
-            Ok(Some(stored)) if stored.content.secret == saved.secret => &mut found.same,
+        let group = match api.get(path).await {
+            Ok(Some(stored)) if stored.secret == saved.secret => &mut found.same,
             Ok(Some(_)) => &mut found.differs,
             Ok(None) => &mut found.only_in_backup,
-            Err(error) if is_refusal(&error, "restoring") => &mut found.only_in_backup,
-            Err(error) if is_any_refusal(&error, &["unreadable", "no_room"]) => {
-                &mut found.unreadable_in_store
-            }
-            Err(error) => return Err(error.context("the backup opens, but can't be compared")),
+            Err(error) => match error.code() {
+                Some(Code::Restoring) => &mut found.only_in_backup,
+                Some(Code::Unreadable | Code::NoRoom) => &mut found.unreadable_in_store,
+                _ => return Err(error).context("the backup opens, but can't be compared"),
+            },
         };
         group.push(path.as_str());
     }
-    for name in &listing.names {
-        if !backup.secrets.contains_key(&SecretPath::from_stored(name)?) {
-            found.only_in_store.push(name);
-        }
-    }
+    let only_in_store = listing.secrets.iter().filter(|path| !backup.secrets.contains_key(path));
+    found.only_in_store = only_in_store.map(SecretPath::as_str).collect();
     if !structured(format, &json!(found))? {
         found.show()?;
     }
-    listing.omission.iter().for_each(|omission| note(omission));
+    omission(&listing).iter().for_each(|omission| note(omission));
     ensure!(backup.is_whole(), PARTIAL);
     ensure!(
         found.mismatches().iter().all(|(_, paths)| paths.is_empty()),
         "the backup opens, but does not match the store; make a new one, or restore this one"
     );
     ensure!(
-        !listing.stale && listing.omission.is_none(),
+        !listing.stale && listing.unfit.is_none(),
         "the backup matches all that can be listed, but the store may hold more; see `kubectl hsm doctor`"
     );
     Ok(())

@@ -1,18 +1,26 @@
 //! The machines that may enrol. These commands ask Kubernetes, with the user's own rights.
 
-mod plan;
-mod records;
+mod approve;
+mod code;
 
-use anyhow::{Context, Result, ensure};
+use std::fmt::Debug;
+
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, Subcommand};
-use jiff::{SignedDuration, Timestamp};
+use hsm_resources::HSMMachine;
+use jiff::SignedDuration;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch},
+};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use self::records::Records;
+use super::reading::is_text;
 use crate::{
     cli::{Consent, Format, Globals},
-    cluster,
-    output::{emit, items, note, say, structured, table, word},
+    cluster::{self, in_time},
+    output::{or_dash, say, structured, table},
 };
 
 #[derive(Subcommand)]
@@ -72,93 +80,79 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 
 pub(super) async fn run(globals: &Globals, command: Machine) -> Result<()> {
     let client = cluster::connect(globals).await?;
-    let machines = Records::new(&client, "HSMMachine");
     match command {
-        Machine::List => list(machines.list().await?, globals.output),
-        Machine::Approve(args) => {
-            approve(&machines, &Records::new(&client, "HSMMeasurement"), args).await
-        }
-        Machine::Code { name, valid } => code(&machines, &name, valid).await,
-        Machine::Revoke { name } => revoke(&machines, &name).await,
+        Machine::List => list(client, globals.output).await.context("HSMMachines can't be listed"),
+        Machine::Approve(args) => approve::run(client, args).await,
+        Machine::Code { name, valid } => code::run(&Api::all(client), &name, valid).await,
+        Machine::Revoke { name } => revoke(&Api::all(client), &name).await,
     }
 }
 
-fn words(list: &Value) -> String {
-    let all: Vec<_> = items(list).iter().map(word).collect();
-    if all.is_empty() { "-".into() } else { all.join(",") }
+fn joined(words: &[String]) -> String {
+    or_dash((!words.is_empty()).then(|| words.join(",")))
 }
 
-fn list(machines: Vec<Value>, format: Option<Format>) -> Result<()> {
-    if structured(format, &json!({ "machines": machines }))? {
-        return Ok(());
+fn stage(machine: &HSMMachine) -> String {
+    format!("{:?}", machine.stage()).to_lowercase()
+}
+
+fn identity(machine: &HSMMachine) -> String {
+    or_dash(machine.identity().or(machine.spec.code.as_ref().map(|_| "code".into())))
+}
+
+fn address(machine: &HSMMachine) -> String {
+    or_dash(machine.status.as_ref().and_then(|status| status.address.as_ref()))
+}
+
+async fn list(client: Client, format: Option<Format>) -> Result<()> {
+    if !is_text(format) {
+        // As Kubernetes has them, with any field that this version does not know.
+        let api = Api::<DynamicObject>::all_with(client, &ApiResource::erase::<HSMMachine>(&()));
+        let machines = in_time(api.list(&Default::default())).await?.items;
+        return structured(format, &json!({ "machines": machines })).map(drop);
     }
-    let row = |it: &Value| {
-        vec![
-            word(&it["metadata"]["name"]),
-            plan::state(it).into(),
-            plan::identity(it),
-            words(&it["spec"]["measurements"]),
-            word(&it["status"]["address"]),
-        ]
+    let machines = in_time(Api::<HSMMachine>::all(client).list(&Default::default())).await?;
+    let row = |it: &HSMMachine| {
+        vec![it.name_any(), stage(it), identity(it), joined(&it.spec.measurements), address(it)]
     };
     table(&["NAME", "STATE", "IDENTITY", "MEASUREMENTS", "ADDRESS"], machines.iter().map(row))
 }
 
-async fn approve(machines: &Records, measurements: &Records, args: Approve) -> Result<()> {
-    let (name, machine) = (&args.name, machines.get(&args.name).await?);
-    let plan::Approval { spec, measurement } = plan::approval(&machine, &args)?;
-    for named in &args.measurement {
-        measurements.get(named).await?;
-    }
-    say!("Machine:      {name} ({})", plan::state(&machine));
-    say!("Identity:     {}", plan::identity(&machine));
-    say!("Address:      {}", word(&machine["status"]["address"]));
-    say!("Paths:        {}", words(&spec["paths"]));
-    say!("Measurements: {}", words(&spec["measurements"]));
-    if let Some((named, pcrs)) = &measurement {
-        say!("It has booted in a way that is not approved yet. That becomes {named}:");
-        for (at, value) in pcrs {
-            say!("  PCR {at}: {value}");
+/// One that exists is given as it is, which takes no right to create.
+async fn get_or_create<K>(api: &Api<K>, new: &K) -> Result<K>
+where
+    K: Resource + Clone + DeserializeOwned + Serialize + Debug,
+{
+    let name = new.name_any();
+    in_time(async {
+        if let Some(found) = api.get_opt(&name).await? {
+            return Ok(found);
         }
-        if pcrs.values().all(|value| value.bytes().all(|digit| digit == b'0')) {
-            note("these PCRs are all zero, so they say nothing of how it has booted");
+        match unless_conflict(api.create(&Default::default(), new).await)? {
+            Some(created) => Ok(created),
+            None => api.get(&name).await,
         }
-    }
-    let consent = Consent { yes: args.consent.yes || args.fingerprint.is_some(), ..args.consent };
-    if !consent.given("Does `hsm-agent identify` on the machine print the same? Approve it?")? {
-        return Ok(());
-    }
-    if let Some((named, pcrs)) = measurement {
-        let held = measurements.get_or_create(&named, json!({ "pcrs": pcrs })).await?;
-        ensure!(
-            plan::values(&held["spec"]["pcrs"]) == pcrs,
-            "the HSMMeasurement {named} holds other values than it was made with, so nothing was changed; mend or delete it"
-        );
-    }
-    machines.patch(name, Some(&machine), spec).await?;
-    say!("The machine {name} is approved.");
-    Ok(())
+    })
+    .await
 }
 
-async fn code(machines: &Records, name: &str, valid: SignedDuration) -> Result<()> {
-    let expires = Timestamp::now().checked_add(valid).ok().filter(|_| valid.as_secs() > 0);
-    let expires = expires.context("--valid must be a time to come, such as 30m or 24h")?;
-    let (code, expires) = (plan::new_code(), format!("{expires:.0}"));
-    let spec =
-        json!({ "approved": true, "code": { "sha256": plan::sha256(&code), "expires": expires } });
-    let machine = machines.get_or_create(name, spec.clone()).await?;
-    if machine["spec"]["code"]["sha256"] != spec["code"]["sha256"] {
-        plan::check_code_fits(name, &machine)?;
-        machines.patch(name, Some(&machine), spec).await?;
+/// `None` for a conflict: it exists already, or has changed since it was read.
+fn unless_conflict<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+        result => result.map(Some),
     }
-    emit(code.as_bytes())?;
-    emit(b"\n")?;
-    note(&format!("this code lets {name} join once, until {expires}. It can't be shown again"));
-    Ok(())
 }
 
-async fn revoke(machines: &Records, name: &str) -> Result<()> {
-    machines.patch(name, None, json!({ "revoked": true })).await?;
+async fn patch(machines: &Api<HSMMachine>, name: &str, patch: Value) -> Result<()> {
+    let (params, patch) = (Default::default(), Patch::Merge(patch));
+    let patched = in_time(async { unless_conflict(machines.patch(name, &params, &patch).await) });
+    let changed = || anyhow!("{name} has changed meanwhile, and is left as it is; run this again");
+    patched.await?.map(drop).ok_or_else(changed)
+}
+
+async fn revoke(machines: &Api<HSMMachine>, name: &str) -> Result<()> {
+    patch(machines, name, json!({ "spec": { "revoked": true } })).await?;
     say!("The machine {name} is revoked: it gets no more tokens or secrets.");
     say!(
         "If it has joined, it keeps its certificate until its Node is deleted and that certificate expires: run `kubectl delete node {name}`, and change the secrets that it has had."

@@ -2,59 +2,51 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::Result;
+use hsm_client::{Staleness, wire::MigrationDevice};
+use hsm_core::SecretPath;
+use hsm_resources::{HSMDevice, HSMPool, HSMSecret};
 use k8s_openapi::api::core::v1::Event;
-use kube::api::{ApiResource, ListParams};
-use serde_json::Value;
+use kube::{ResourceExt, api::ListParams};
 
-use crate::{
-    api::Api,
-    cli::Globals,
-    cluster,
-    output::{items, note, word},
-};
+use crate::{api::Api, cli::Globals, cluster, output::note};
 
 /// A warning for each trace of a stick that is not among these devices.
 pub(super) async fn of_other_devices(
     globals: &Globals,
-    api: &mut Api,
-    devices: &[Value],
-    hsm_secrets: &[Value],
+    api: &Api,
+    devices: &[MigrationDevice],
+    hsm_secrets: &[HSMSecret],
 ) -> BTreeSet<String> {
     let mut warnings = BTreeSet::new();
-    if let Ok(listing) = api.get("/hsm/secrets").await {
-        let stored = items(&listing["secrets"]);
-        warnings.extend(hsm_secrets.iter().filter_map(|resource| orphan(resource, stored)));
+    if let Ok(listing) = api.list("", Staleness::BySet).await {
+        warnings
+            .extend(hsm_secrets.iter().filter_map(|resource| orphan(resource, &listing.secrets)));
     }
     let Ok(client) = cluster::connect(globals).await else { return warnings };
-    let list = async |kind: ApiResource, fields| {
-        let (plural, which) = (kind.plural.clone(), ListParams::default().fields(fields));
-        let listed = cluster::list(&client, kind, api.known_namespace(), &which).await;
-        listed.unwrap_or_else(|error| {
-            note(&format!("the {plural} are not searched for other sticks: {error}"));
-            Vec::new()
-        })
-    };
-    let lost = "reason=DeviceLost,involvedObject.kind=HSMDevice";
-    for event in list(ApiResource::erase::<Event>(&()), lost).await {
-        let message = word(&event["message"]);
+    let (namespace, all) = (api.known_namespace(), ListParams::default());
+    let lost = all.clone().fields("reason=DeviceLost,involvedObject.kind=HSMDevice");
+    for event in or_none("events", cluster::list::<Event>(&client, namespace, &lost).await) {
+        let message = event.message.unwrap_or_default();
         let stick = message.split(' ').next().unwrap_or_default();
-        if !devices.iter().any(|device| device["name"] == stick) {
+        if !devices.iter().any(|device| device.name == stick) {
             warnings.insert(format!("an event says that the stick {message}"));
         }
     }
-    let pools = list(cluster::our_kind("HSMPool"), "").await;
-    let entries = |field| pools.iter().flat_map(move |pool| items(&pool["status"][field]));
-    for pod in entries("reportingPods").filter(|pod| pod["fresh"] != true) {
-        warnings.insert(format!("the node {} does not report its sticks", word(&pod["nodeName"])));
+    let pools = or_none("hsmpools", cluster::list::<HSMPool>(&client, namespace, &all).await);
+    let statuses = || pools.iter().flat_map(|pool| &pool.status);
+    for pod in statuses().flat_map(|it| &it.reporting_pods).filter(|pod| !pod.fresh) {
+        warnings.insert(format!("the node {} does not report its sticks", pod.node_name));
     }
-    for device in list(cluster::our_kind("HSMDevice"), "").await {
-        let named = items(&device["spec"]["discovery"]["usb"]).iter();
-        for serial in named.filter_map(|usb| usb["serialNumber"].as_str()) {
-            let is_found = entries("aggregatedDevices").any(|it| it["serialNumber"] == serial);
-            if !serial.is_empty() && !is_found {
+    for device in or_none("hsmdevices", cluster::list::<HSMDevice>(&client, namespace, &all).await)
+    {
+        let named = device.spec.discovery.iter().flat_map(|discovery| &discovery.usb);
+        for serial in named.map(|usb| &usb.serial_number).filter(|serial| !serial.is_empty()) {
+            let mut found = statuses().flat_map(|it| &it.aggregated_devices);
+            if !found.any(|it| it.serial_number == *serial) {
+                let name = device.name_any();
                 warnings.insert(format!(
-                    "the HSMDevice {} names the stick {serial}, which is in no pool",
-                    word(&device["metadata"]["name"])
+                    "the HSMDevice {name} names the stick {serial}, which is in no pool"
                 ));
             }
         }
@@ -62,16 +54,22 @@ pub(super) async fn of_other_devices(
     warnings
 }
 
+fn or_none<K>(plural: &str, listed: Result<Vec<K>>) -> Vec<K> {
+    listed.unwrap_or_else(|error| {
+        note(&format!("the {plural} are not searched for other sticks: {error}"));
+        Vec::new()
+    })
+}
+
 /// For a resource of the Go operator's form that was synced once, from a secret that is not here.
-fn orphan(resource: &Value, stored: &[Value]) -> Option<String> {
-    let (name, status) = (word(&resource["metadata"]["name"]), &resource["status"]);
-    let reads_its_name =
-        resource["spec"]["path"].is_null() && resource["spec"]["sources"].is_null();
-    let was_synced = !status["lastSyncTime"].is_null() || !status["secretRef"].is_null();
-    (reads_its_name && was_synced && !stored.iter().any(|path| *path == name)).then(|| {
+fn orphan(resource: &HSMSecret, stored: &[SecretPath]) -> Option<String> {
+    let (name, status) = (resource.name_any(), resource.status.as_ref()?);
+    let reads_its_name = resource.spec.path.is_empty() && resource.spec.sources.is_empty();
+    let was_synced = status.last_sync_time.is_some() || status.secret_ref.is_some();
+    (reads_its_name && was_synced && !stored.iter().any(|path| path.as_str() == name)).then(|| {
         format!(
             "the HSMSecret {}/{name} was synced once, but none of these devices holds its secret",
-            word(&resource["metadata"]["namespace"])
+            resource.namespace().unwrap_or_default()
         )
     })
 }

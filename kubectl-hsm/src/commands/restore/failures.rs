@@ -1,16 +1,24 @@
 //! Telling a path that fails from an operator that is gone.
 
 use anyhow::{Error, Result, ensure};
+use hsm_client::Code;
 use hsm_core::SecretPath;
 
-use crate::{api::is_any_refusal, output::inert};
+use crate::{api::is_refusal, output::inert};
 
 /// Refusals that say nothing about the next path.
-const OF_ONE_PATH: [&str; 6] =
-    ["invalid_secret", "no_room", "parse_error", "precondition_failed", "too_large", "unreadable"];
+const OF_ONE_PATH: [Code; 6] = [
+    Code::InvalidSecret,
+    Code::NoRoom,
+    Code::ParseError,
+    Code::PreconditionFailed,
+    Code::TooLarge,
+    Code::Unreadable,
+];
 
 /// Refusals that every other path would get too.
-const OF_THE_SET: [&str; 5] = ["no_agents", "no_quorum", "no_set", "not_migrated", "not_owner"];
+const OF_THE_SET: [Code; 5] =
+    [Code::NoAgents, Code::NoQuorum, Code::NoSet, Code::NotMigrated, Code::NotOwner];
 
 /// Any other failure, such as a lost answer, is taken for an outage once this many come in a row.
 const OUTAGE: usize = 3;
@@ -29,14 +37,14 @@ impl Failures {
 
     /// `None` if just this path has failed, and an error if there is no use in going on.
     pub(super) fn sift<T>(&mut self, path: &SecretPath, outcome: Result<T>) -> Result<Option<T>> {
-        let is_unexplained = |error: &Error| !is_any_refusal(error, &OF_ONE_PATH);
+        let is_unexplained = |error: &Error| !is_refusal(error, &OF_ONE_PATH);
         self.unexplained_in_a_row = match &outcome {
             Err(error) if is_unexplained(error) => self.unexplained_in_a_row + 1,
             _ => 0,
         };
         match outcome {
             Ok(value) => Ok(Some(value)),
-            Err(error) if is_any_refusal(&error, &OF_THE_SET) => Err(error),
+            Err(error) if is_refusal(&error, &OF_THE_SET) => Err(error),
             Err(error) if self.unexplained_in_a_row == OUTAGE => Err(error),
             Err(error) => {
                 self.add(path, format!("{error:#}"));

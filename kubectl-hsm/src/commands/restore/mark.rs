@@ -1,22 +1,19 @@
 //! The mark that says that a set is being restored.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, anyhow};
 use hsm_backup::Backup;
+use hsm_client::{Code, wire::RestoreBegun};
+use hsm_core::SecretPath;
 use ring::digest;
-use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, Guard, is_refusal},
+    api::Api,
     cli::Consent,
-    output::{note, say, word},
+    output::{note, say},
 };
 
-const ROUTE: &str = "/hsm/restore";
-
 /// The encoded length of each secret that is to be written.
-pub(super) type Sizes<'a> = BTreeMap<&'a str, usize>;
+pub(super) type Sizes = Vec<(SecretPath, u64)>;
 
 /// What asking for the mark gives, or would give.
 pub(super) enum Marking {
@@ -36,54 +33,46 @@ pub(super) fn id_of(backup: &Backup) -> String {
     hex::encode(&hash.finish().as_ref()[..16])
 }
 
-/// The id in the set's mark, if it has one.
-pub(crate) async fn current(api: &mut Api) -> Result<Option<String>> {
-    Ok(api.get("/hsm/devices").await?["set"]["restoring"].as_str().map(String::from))
-}
-
 /// Checks that the secrets fit and the set can be marked, and changes nothing.
-pub(super) async fn rehearse(api: &mut Api, id: &str, sizes: Sizes<'_>) -> Result<Marking> {
-    request(api, json!({ "id": id, "sizes": sizes, "dryRun": true })).await
+pub(super) async fn rehearse(api: &Api, id: &str, sizes: Sizes) -> Result<Marking> {
+    request(api, &sizes, async |sizes| api.check_restore(id, sizes).await).await
 }
 
-pub(super) async fn set(api: &mut Api, id: &str, sizes: Sizes<'_>) -> Result<Marking> {
-    request(api, json!({ "id": id, "sizes": sizes })).await
+pub(super) async fn set(api: &Api, id: &str, sizes: Sizes) -> Result<Marking> {
+    request(api, &sizes, async |sizes| api.begin_restore(id, sizes).await).await
 }
 
-async fn request(api: &mut Api, mut body: Value) -> Result<Marking> {
-    let mut answer = api.call("POST", ROUTE, Guard::None, body.clone()).await;
-    if answer.as_ref().is_err_and(|error| is_refusal(error, "too_large")) {
+async fn request(
+    api: &Api,
+    sizes: &[(SecretPath, u64)],
+    send: impl AsyncFn(&[(SecretPath, u64)]) -> Result<RestoreBegun, hsm_client::Error>,
+) -> Result<Marking> {
+    let mut answer = send(sizes).await;
+    if answer.as_ref().is_err_and(|error| error.is(Code::TooLarge)) {
         note("the room is not checked, as the names of the secrets don't fit one request");
-        body["sizes"] = json!({});
-        answer = api.call("POST", ROUTE, Guard::None, body).await;
+        answer = send(&[]).await;
     }
     let obstacle = match answer {
-        Ok(data) => {
-            return Ok(Marking::Marked { id: word(&data["id"]), new_set: data["newSet"] == true });
-        }
-        Err(error) if is_refusal(&error, "route_not_found") => {
+        Ok(RestoreBegun { id, new_set, .. }) => return Ok(Marking::Marked { id, new_set }),
+        Err(error) if error.is(Code::RouteNotFound) => {
             anyhow!("the operator is older than this plugin; upgrade it")
         }
-        Err(error) if is_refusal(&error, "older_member") => error,
-        Err(error) => return Err(error),
+        Err(error) if error.is(Code::OlderMember) => error.into(),
+        Err(error) => return Err(error.into()),
     };
     // With no set, the first write would form one and wake the generators on an empty store.
-    match api.get("/hsm/devices").await?["set"].is_null() {
-        true => Err(obstacle),
-        false => Ok(Marking::Unavailable(obstacle.to_string())),
+    match api.report().await?.set {
+        None => Err(obstacle),
+        Some(_) => Ok(Marking::Unavailable(obstacle.to_string())),
     }
-}
-
-pub(super) async fn remove(api: &mut Api) -> Result<()> {
-    api.call("DELETE", ROUTE, Guard::None, Value::Null).await.map(drop)
 }
 
 /// Takes off any restore's mark.
-pub(super) async fn finish(api: &mut Api, consent: Consent) -> Result<()> {
-    let report = api.get("/hsm/devices").await?;
-    if report["set"]["restoring"].is_null() {
+pub(super) async fn finish(api: &Api, consent: Consent) -> Result<()> {
+    let report = api.report().await?;
+    if report.restoring().is_none() {
         anyhow::ensure!(
-            report["readable"] == true,
+            report.readable,
             "too few devices answer to tell whether a restore is under way; see `kubectl hsm doctor`"
         );
         say!("No restore is under way.");
@@ -96,7 +85,7 @@ pub(super) async fn finish(api: &mut Api, consent: Consent) -> Result<()> {
         "generators make new values for them, pushes go on, and Secrets with deleteWithSource are deleted,\nunless the Secret came from another set."
     );
     if consent.given("Take the mark off?")? {
-        remove(api).await?;
+        api.end_restore().await?;
         say!("The set is no longer marked as restoring.");
     }
     Ok(())

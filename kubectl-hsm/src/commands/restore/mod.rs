@@ -1,7 +1,7 @@
 //! Merging a backup into the store, while the set is marked so that nothing acts on half of it.
 
 mod failures;
-pub(super) mod mark;
+mod mark;
 mod plan;
 mod selection;
 
@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use hsm_backup::Backup;
+use hsm_client::Code;
 
 use self::{
     failures::Failures,
@@ -47,19 +48,19 @@ pub(crate) struct Restore {
 
 pub(super) async fn run(globals: &Globals, args: Restore) -> Result<()> {
     match &args.file {
-        None => mark::finish(&mut Api::connect(globals).await?, args.consent).await,
+        None => mark::finish(&Api::connect(globals).await?, args.consent).await,
         Some(file) => {
             let backup = args.selection.apply(args.key.open(file)?)?;
             note_gaps(&backup);
             let winner = if args.overwrite { Winner::Backup } else { Winner::Newer };
-            restore(&mut Api::connect(globals).await?, &backup, winner, args.consent).await
+            restore(&Api::connect(globals).await?, &backup, winner, args.consent).await
         }
     }
 }
 
 /// One run of `restore`.
 struct Run<'a> {
-    api: &'a mut Api,
+    api: &'a Api,
     backup: &'a Backup,
     winner: Winner,
     id: String,
@@ -67,8 +68,8 @@ struct Run<'a> {
     mark: Option<String>,
 }
 
-async fn restore(api: &mut Api, backup: &Backup, winner: Winner, consent: Consent) -> Result<()> {
-    let mark = mark::current(api).await?;
+async fn restore(api: &Api, backup: &Backup, winner: Winner, consent: Consent) -> Result<()> {
+    let mark = api.report().await?.restoring().map(String::from);
     let mut run = Run { api, backup, winner, id: mark::id_of(backup), mark };
     let plan = match run.merge(consent).await {
         Ok(plan) => plan,
@@ -80,7 +81,7 @@ async fn restore(api: &mut Api, backup: &Backup, winner: Winner, consent: Consen
     }
     match run.mark {
         Some(id) if id == run.id => {
-            let unmarked = mark::remove(run.api).await;
+            let unmarked = run.api.end_restore().await.map_err(anyhow::Error::from);
             unmarked.map_err(|error| anyhow!("all is written, but: {error:#}. {STILL_MARKED}"))?;
             if plan.writes().next().is_none() {
                 say!("Nothing was left to write, and the set is no longer marked as restoring.");
@@ -131,10 +132,10 @@ impl<'a> Run<'a> {
     async fn check_room(&mut self, plan: &Plan<'_>, consent: Consent) -> Result<Marking> {
         let marking = match mark::rehearse(self.api, &self.id, plan.sizes()).await {
             // Whoever may read may also preview.
-            Err(error) if consent.dry_run && is_refusal(&error, "forbidden") => {
+            Err(error) if consent.dry_run && is_refusal(&error, &[Code::Forbidden]) => {
                 Marking::Unavailable("that needs the right to administer".into())
             }
-            Err(error) if is_refusal(&error, "no_room") => {
+            Err(error) if is_refusal(&error, &[Code::NoRoom]) => {
                 bail!(
                     "the secrets don't fit, so none is written; choose fewer with --path or --prefix, or make room: {error}"
                 )

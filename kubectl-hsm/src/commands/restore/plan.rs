@@ -2,24 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use anyhow::{Context, Result, ensure};
 use hsm_backup::Backup;
+use hsm_client::{Code, Condition, Revision, Staleness};
 use hsm_core::{Record, SecretPath, Stamp, Versioned};
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use hsm_resources::rules::GENERATED_AT;
 
 use super::{
     failures::Failures,
     mark::{self, Marking, Sizes},
 };
 use crate::{
-    api::{Api, Guard, Stored, is_refusal, metadata_of, route},
-    output::{items, say, with_progress},
+    api::{Api, is_refusal},
+    output::{say, with_progress},
 };
-
-/// The label that the operator's generators put on what they write.
-const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
 
 /// Which of two secrets that differ is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,9 +36,9 @@ pub(super) struct Entry<'a> {
 /// What the store holds at a path.
 enum Held {
     Nothing,
-    Secret(Stored),
+    Secret(Versioned, Revision),
     /// Too many copies are corrupt. One that is not may still be there.
-    Unreadable(Option<Stored>),
+    Unreadable(Option<Versioned>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -50,7 +46,7 @@ enum Step {
     Same,
     Create,
     Replace {
-        revision: String,
+        revision: Revision,
     },
     /// A write with no condition is the way out for an unreadable path.
     Repair,
@@ -71,7 +67,7 @@ enum Reason {
 
 impl<'a> Plan<'a> {
     pub(super) async fn make(
-        api: &mut Api,
+        api: &Api,
         backup: &'a Backup,
         winner: Winner,
         failures: &mut Failures,
@@ -105,8 +101,8 @@ impl<'a> Plan<'a> {
         self.0.values().filter(|entry| !matches!(entry.step, Step::Same | Step::Keep(_)))
     }
 
-    pub(super) fn sizes(&self) -> Sizes<'a> {
-        self.writes().map(|entry| (entry.path.as_str(), entry.encoded_length())).collect()
+    pub(super) fn sizes(&self) -> Sizes {
+        self.writes().map(|entry| (entry.path.clone(), entry.encoded_length() as u64)).collect()
     }
 
     pub(super) fn preview(&self) -> Result<()> {
@@ -168,11 +164,11 @@ fn decide(saved: &Versioned, is_stale: bool, held: Held, winner: Winner) -> Step
     };
     match held {
         Held::Nothing => Step::Create,
-        Held::Secret(stored) if stored.content.secret == saved.secret => Step::Same,
-        Held::Secret(Stored { content, revision, .. }) => {
+        Held::Secret(content, _) if content.secret == saved.secret => Step::Same,
+        Held::Secret(content, revision) => {
             keeps(&content).map_or(Step::Replace { revision }, Step::Keep)
         }
-        Held::Unreadable(copy) => match copy.and_then(|copy| keeps(&copy.content)) {
+        Held::Unreadable(copy) => match copy.and_then(|copy| keeps(&copy)) {
             None => Step::Repair,
             Some(Reason::BackupIsStale) => Step::Keep(Reason::BackupIsStale),
             Some(_) => Step::Keep(Reason::NewerButUnreadable),
@@ -224,63 +220,57 @@ impl Entry<'_> {
     }
 
     /// Writes the secret with its version and time, if the path is still as it was compared.
-    pub(super) async fn import(&self, api: &mut Api) -> Result<()> {
-        let guard = match &self.step {
-            Step::Replace { revision } => Guard::Revision(revision),
-            Step::Repair => Guard::None,
-            _ => Guard::Absent,
+    pub(super) async fn import(&self, api: &Api) -> Result<()> {
+        let condition = match &self.step {
+            Step::Replace { revision } => Condition::Revision(revision.clone()),
+            Step::Repair => Condition::Always,
+            _ => Condition::Absent,
         };
-        // As text, one byte could take six.
-        let values = self.saved.secret.iter().map(|(key, it)| (key, STANDARD.encode(it.expose())));
-        let mut metadata = metadata_of(&self.saved.secret);
-        metadata["labels"][Versioned::VERSION_LABEL] = self.saved.version.to_string().into();
-        metadata["labels"][Versioned::TIMESTAMP_LABEL] =
-            Timestamp::try_from(self.saved.written_at())?.to_string().into();
-        let body =
-            json!({ "import": true, "binaryData": Value::from_iter(values), "metadata": metadata });
-        api.call("PUT", &(route(self.path.as_str())? + "?import=true"), guard, body).await.map(drop)
+        api.import(self.path, self.saved, condition).await?;
+        Ok(())
     }
 }
 
 /// Reads the store as a restore sees it.
 struct Reader<'a> {
-    api: &'a mut Api,
+    api: &'a Api,
     /// The installation's set is gone, and the restore will form another on blank devices.
     is_blank: bool,
 }
 
 impl Reader<'_> {
     async fn is_a_member_away(&mut self) -> Result<bool> {
-        Ok(!items(&self.api.get("/hsm/devices").await?["missing"]).is_empty())
+        Ok(!self.api.report().await?.missing.is_empty())
     }
 
     async fn read(&mut self, path: &SecretPath) -> Result<Held> {
         if self.is_blank {
             return Ok(Held::Nothing);
         }
-        match self.api.read(path.as_str()).await {
-            Ok(stored) => Ok(stored.map_or(Held::Nothing, Held::Secret)),
+        match self.api.get(path).await {
+            Ok(None) => Ok(Held::Nothing),
+            Ok(Some(stored)) => Ok(Held::Secret(stored.content(), stored.revision)),
             // A marked set says this in place of "absent".
-            Err(error) if is_refusal(&error, "restoring") => Ok(Held::Nothing),
-            Err(error) if is_refusal(&error, "unreadable") => {
-                match self.api.fetch_quietly(path.as_str(), "?stale=true").await {
-                    Err(error) if is_refusal(&error, "unreadable") => Ok(Held::Unreadable(None)),
-                    copy => Ok(Held::Unreadable(Some(copy?))),
+            Err(error) if error.is(Code::Restoring) => Ok(Held::Nothing),
+            Err(error) if error.is(Code::Unreadable) => {
+                match self.api.read(path, Staleness::Accept).await {
+                    Err(error) if error.is(Code::Unreadable) => Ok(Held::Unreadable(None)),
+                    copy => Ok(Held::Unreadable(Some(copy?.content()))),
                 }
             }
-            Err(error) if is_refusal(&error, "no_set") => {
+            Err(error) if error.is(Code::NoSet) => {
                 match mark::rehearse(self.api, "rehearsal", Sizes::new()).await {
                     Ok(Marking::Marked { new_set: true, .. }) => {
                         self.is_blank = true;
                         Ok(Held::Nothing)
                     }
-                    Err(cause) if !is_refusal(&cause, "no_set") => {
-                        Err(error.context(format!("no new set can be formed ({cause:#})")))
+                    Err(cause) if !is_refusal(&cause, &[Code::NoSet]) => {
+                        Err(error).context(format!("no new set can be formed ({cause:#})"))
                     }
-                    _ => Err(error),
+                    _ => Err(error.into()),
                 }
             }
-            Err(error) => Err(error),
+            Err(error) => Err(error.into()),
         }
     }
 }
@@ -298,8 +288,8 @@ mod tests {
         Versioned::imported(secret, version, second * 1000)
     }
 
-    fn stored(content: Versioned) -> Stored {
-        Stored { content, revision: "r".into(), copies: 1, stale: false }
+    fn stored(content: Versioned) -> Held {
+        Held::Secret(content, "r".into())
     }
 
     #[test]
@@ -311,7 +301,7 @@ mod tests {
             (content("new", 3, 20, Some("now")), Reason::Generated),
             (content("new", 1, 20, Some("now")), Reason::Regenerated),
         ] {
-            let step = |winner| decide(&saved, false, Held::Secret(stored(newer.clone())), winner);
+            let step = |winner| decide(&saved, false, stored(newer.clone()), winner);
             assert_eq!(step(Winner::Newer), Step::Keep(reason));
             assert_eq!(step(Winner::Backup), Step::Replace { revision: "r".into() });
         }
@@ -320,13 +310,13 @@ mod tests {
     #[test]
     fn a_stale_entry_replaces_a_stored_one_only_on_request() {
         let saved = content("saved", 2, 10, None);
-        let older = || stored(content("older", 1, 5, None));
+        let older = || content("older", 1, 5, None);
         let stays = Step::Keep(Reason::BackupIsStale);
-        assert_eq!(decide(&saved, true, Held::Secret(older()), Winner::Newer), stays);
+        assert_eq!(decide(&saved, true, stored(older()), Winner::Newer), stays);
         assert_eq!(decide(&saved, true, Held::Unreadable(Some(older())), Winner::Newer), stays);
         assert_eq!(decide(&saved, true, Held::Nothing, Winner::Newer), Step::Create);
         assert_eq!(
-            decide(&saved, true, Held::Secret(older()), Winner::Backup),
+            decide(&saved, true, stored(older()), Winner::Backup),
             Step::Replace { revision: "r".into() }
         );
     }
@@ -340,7 +330,7 @@ mod tests {
             (Some(content("older", 1, 5, None)), Step::Repair),
             (Some(content("newer", 3, 20, None)), Step::Keep(Reason::NewerButUnreadable)),
         ] {
-            let held = Held::Unreadable(copy.map(stored));
+            let held = Held::Unreadable(copy);
             assert_eq!(decide(&saved, false, held, Winner::Newer), step);
         }
     }

@@ -1,11 +1,12 @@
 //! The resources that use a secret, and the machines.
 
 use axum::{extract::State, http::StatusCode};
+use hsm_client::wire::Code;
 use hsm_core::overview::{Machine, Overview, OverviewError, Use};
 use serde_json::{Value, json};
 
 use crate::{
-    body::{Body, malformed},
+    body::Body,
     envelope::{Answer, Failure, ok},
     extract::{Named, Segments},
     routes::Shared,
@@ -15,15 +16,15 @@ fn overview(api: &Shared) -> Result<&dyn Overview, Failure> {
     let message = "this operator has no cluster to ask; start it with a kubeconfig";
     api.overview
         .as_deref()
-        .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no_cluster", message))
+        .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, Code::NoCluster, message))
 }
 
 impl From<OverviewError> for Failure {
     fn from(error: OverviewError) -> Self {
         let (status, code) = match error {
-            OverviewError::Changed => (StatusCode::PRECONDITION_FAILED, "precondition_failed"),
-            OverviewError::Refused(_) => (StatusCode::CONFLICT, "approval_refused"),
-            _ => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            OverviewError::Changed => (StatusCode::PRECONDITION_FAILED, Code::PreconditionFailed),
+            OverviewError::Refused(_) => (StatusCode::CONFLICT, Code::ApprovalRefused),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
         };
         Self::new(status, code, error)
     }
@@ -51,8 +52,12 @@ pub(super) async fn approve(
     Segments(name): Segments,
     body: Body,
 ) -> Answer {
-    let version = body.object()?.text("version")?;
-    let version = version.ok_or_else(|| malformed("send the version that was shown"))?;
+    /// The version of the machine's record that was shown.
+    #[derive(serde::Deserialize)]
+    struct Approval {
+        version: String,
+    }
+    let Approval { version } = body.parse()?;
     overview(&api)?.approve(&name.concat(), &version).await?;
     ok("The machine is approved", Value::Null)
 }

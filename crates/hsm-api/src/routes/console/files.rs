@@ -1,11 +1,12 @@
 //! Reading a file that the user has picked, exactly as the kubectl plugin would. Nothing is stored.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use axum::{
     extract::{Query, Request},
     http::StatusCode,
 };
+use hsm_client::wire::{Base64, Code, Metadata};
 use hsm_core::Secret;
 use hsm_input::{Bulk, Parsed, Problem, Remedy, Syntax, parse_bulk};
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,6 @@ use tokio::sync::Semaphore;
 use crate::{
     body::{malformed, read_limited},
     envelope::{Answer, Failure, ok},
-    routes::reads::{Described, in_base64},
 };
 
 /// A large file takes a core for a while.
@@ -38,19 +38,18 @@ struct Read<'a> {
 #[serde(rename_all = "camelCase")]
 struct Entry<'a> {
     path: &'a str,
-    #[serde(serialize_with = "in_base64")]
-    binary_data: &'a Secret,
-    metadata: Described<'a>,
+    binary_data: BTreeMap<String, Base64>,
+    metadata: Metadata,
 }
 
 fn answer<'a>(
     secrets: impl IntoIterator<Item = (&'a str, &'a Secret)>,
     notes: &'a [String],
 ) -> Answer {
-    let entry = |(path, secret): (_, &'a Secret)| Entry {
-        path,
-        binary_data: secret,
-        metadata: Described::unlabelled(secret.metadata()),
+    let entry = |(path, secret): (_, &Secret)| {
+        let mut metadata = Metadata::from(secret.metadata());
+        metadata.labels.clear();
+        Entry { path, binary_data: Base64::all_of(secret), metadata }
     };
     ok(
         "This is what the file holds",
@@ -82,7 +81,7 @@ async fn parse(request: Request, read: fn(&Upload, &[u8]) -> Answer) -> Answer {
     let turn = PARSING.acquire().await;
     let parsed = tokio::task::spawn_blocking(move || (read(&upload, &bytes), turn).0).await;
     parsed.map_err(|_| {
-        Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the file can't be read")
+        Failure::new(StatusCode::INTERNAL_SERVER_ERROR, Code::Internal, "the file can't be read")
     })?
 }
 

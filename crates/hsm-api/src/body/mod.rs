@@ -1,0 +1,158 @@
+//! Reading a request's body, within its limits.
+
+mod json;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    extract::{FromRequest, Request},
+    http::{
+        HeaderMap, StatusCode,
+        header::{CONTENT_LENGTH, EXPECT},
+        request::Parts,
+    },
+};
+use encoding_rs::{Encoding, UTF_8};
+use futures::StreamExt;
+use hsm_client::wire::{Code, Put};
+use hsm_core::{
+    access::{Caller, Verb},
+    limits::RECORD_BYTES,
+};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use zeroize::Zeroizing;
+
+use crate::envelope::Failure;
+
+const LIMIT: usize = 2 << 20;
+
+/// Any record fits, since JSON takes at most six bytes for one of a key's name or of metadata.
+const IMPORT_LIMIT: usize = 6 * RECORD_BYTES;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A client that is still sending when the connection closes may never see the refusal.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The text of a request's body, whatever its `Content-Type`.
+pub(crate) struct Body(Zeroizing<String>);
+
+/// The body of a put, which may be past the usual limit if the request announces an import.
+pub(crate) struct PutBody {
+    body: Body,
+    length: usize,
+}
+
+pub(crate) fn malformed(cause: impl ToString) -> Failure {
+    Failure::bad_request(Code::ParseError, cause)
+}
+
+fn too_large(limit: usize) -> Failure {
+    let message = format!(
+        "the request is past the limit of {} MiB ({limit} bytes); split the secret",
+        limit >> 20
+    );
+    Failure::new(StatusCode::PAYLOAD_TOO_LARGE, Code::TooLarge, message)
+}
+
+/// The most that any route reads of this request. An import is announced in the query, so that
+/// every other request is still refused before its body is read.
+pub(crate) fn limit_for(parts: &Parts) -> usize {
+    let announced = parts.uri.query().is_some_and(|it| it.split('&').any(|it| it == "import=true"));
+    let caller = parts.extensions.get::<Arc<Caller>>();
+    let may_import = caller.is_some_and(|caller| caller.may_ever(Verb::Administer));
+    if announced && may_import { IMPORT_LIMIT } else { LIMIT }
+}
+
+pub(crate) async fn read_limited(
+    headers: &HeaderMap,
+    body: axum::body::Body,
+) -> Result<Zeroizing<Vec<u8>>, Failure> {
+    read_up_to(LIMIT, headers, body).await
+}
+
+pub(crate) async fn read_up_to(
+    limit: usize,
+    headers: &HeaderMap,
+    body: axum::body::Body,
+) -> Result<Zeroizing<Vec<u8>>, Failure> {
+    let length = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+    let mut fits = length.is_none_or(|length: usize| length <= limit);
+    let unsent = !fits && headers.contains_key(EXPECT);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Zeroizing::new(Vec::with_capacity(length.filter(|_| fits).unwrap_or(0)));
+    let read = async {
+        while fits && let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|_| malformed("the body was cut short; send it again"))?;
+            fits = bytes.len() + chunk.len() <= limit;
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok::<(), Failure>(())
+    };
+    timeout(PATIENCE, read).await.map_err(|_| {
+        Failure::new(
+            StatusCode::REQUEST_TIMEOUT,
+            Code::TooSlow,
+            "the body took over 30 seconds to arrive",
+        )
+    })??;
+    if !fits {
+        if !unsent {
+            drop(timeout(LINGER, async { while let Some(Ok(_)) = chunks.next().await {} }).await);
+        }
+        return Err(too_large(limit));
+    }
+    Ok(bytes)
+}
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let (parts, body) = request.into_parts();
+        Self::decode(&read_limited(&parts.headers, body).await?)
+    }
+}
+
+impl<S: Sync> FromRequest<S> for PutBody {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let (parts, body) = request.into_parts();
+        let bytes = read_up_to(limit_for(&parts), &parts.headers, body).await?;
+        Ok(Self { body: Body::decode(&bytes)?, length: bytes.len() })
+    }
+}
+
+impl PutBody {
+    pub(crate) fn parse(&self) -> Result<Put, Failure> {
+        let put: Put = self.body.parse()?;
+        if self.length > LIMIT && !put.import {
+            return Err(too_large(LIMIT));
+        }
+        Ok(put)
+    }
+}
+
+impl Body {
+    fn decode(bytes: &[u8]) -> Result<Self, Failure> {
+        let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+        let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+        let text = text.filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| malformed("the body is not valid text; save it as UTF-8"))?;
+        Ok(Self(Zeroizing::new(text.into_owned())))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.trim().is_empty()
+    }
+
+    pub(crate) fn texts(&self) -> Option<Vec<String>> {
+        serde_json::from_str(&self.0).ok()
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        json::parse(&self.0).map_err(malformed)
+    }
+}

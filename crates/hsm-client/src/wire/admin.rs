@@ -1,0 +1,182 @@
+//! What administrators ask for.
+
+use std::collections::BTreeMap;
+
+use hsm_core::SecretPath;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DeviceResult, Entries, Policy, Text};
+
+/// A change of the set. Give exactly one field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Settings {
+    /// How many members must store a write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Policy>,
+    /// How many earlier revisions of a path to keep.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<u32>,
+}
+
+/// Asks for the set to be marked as restoring.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BeginRestore {
+    /// Names the restore, in 1 to 64 letters and digits.
+    pub id: String,
+    /// The bytes of each record that is to be written, by its path, so that the room is checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sizes: Option<Entries<u64>>,
+    /// Only check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
+/// The set's mark.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RestoreBegun {
+    /// The id in it, which is an earlier restore's if that has not ended.
+    pub id: String,
+    /// Whether blank devices form a new set for it.
+    pub new_set: bool,
+}
+
+/// The set is not marked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RestoreEnded {
+    /// Always false.
+    pub restoring: bool,
+}
+
+/// The devices have read their storage again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Scrubbed {
+    /// Each, by its name.
+    pub device_results: BTreeMap<String, DeviceResult>,
+}
+
+/// Asks for the devices to be compared now.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Compare {
+    /// Accepted, and no different.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// The devices are compared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Compared {
+    /// Always true.
+    pub triggered: bool,
+    /// As it was asked for.
+    pub force: bool,
+    /// `manual_api` or `manual_api_force`.
+    pub reason: String,
+    /// What was done.
+    pub message: String,
+}
+
+/// Asks for another PIN on the set's devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ChangePin {
+    /// The current PIN.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub old_pin: Text,
+    /// The new one.
+    #[serde(default)]
+    #[schemars(!default)]
+    pub new_pin: Text,
+}
+
+/// How far a change of the PIN has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PinChanged {
+    /// The devices that have the new PIN.
+    pub success_count: usize,
+    /// The devices that need it.
+    pub total_count: usize,
+    /// What was done, and what is left.
+    pub message: String,
+    /// A sentence for each device that still needs it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+    /// A sentence for each device that keeps its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// What a migration from the Go operator's layout would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MigrationPlan {
+    /// Whether there is anything to migrate.
+    pub needed: bool,
+    /// The secrets that would be moved.
+    #[serde(with = "super::values::paths")]
+    #[schemars(with = "Vec<String>")]
+    pub secrets: Vec<SecretPath>,
+    /// What is special about some.
+    pub notes: Vec<MigrationNote>,
+    /// Why it can't begin.
+    pub blockers: Vec<String>,
+    /// The devices that it would cover.
+    #[serde(default)]
+    pub devices: Vec<MigrationDevice>,
+    /// What to check first.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// What is special about one of the Go operator's secrets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MigrationNote {
+    /// Its name there.
+    pub name: String,
+    /// What happens to it.
+    pub note: String,
+}
+
+/// A device that a migration would cover.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MigrationDevice {
+    /// Its name.
+    pub name: String,
+    /// Its serial number, if it answers.
+    pub serial: Option<String>,
+    /// How many secrets it holds in the old layout, if that can be told.
+    pub secrets: Option<usize>,
+}
+
+/// Asks for a few seconds of a migration.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Migrate {
+    /// The serial number of each device by its name. It stops unless these are exactly the devices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devices: Option<Entries<Option<String>>>,
+}
+
+/// How far a migration has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MigrationProgress {
+    /// Whether it has ended.
+    pub done: bool,
+    /// How many secrets are left.
+    pub remaining: usize,
+}

@@ -1,0 +1,218 @@
+//! The set and its devices.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Whether the devices can serve.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Health {
+    /// `healthy` or `degraded`.
+    pub status: String,
+    /// Whether reads can be proven.
+    pub hsm_connected: bool,
+    /// Whether there is more than one copy.
+    pub replication_enabled: bool,
+    /// How many devices answer.
+    pub active_nodes: usize,
+    /// When this was found, as in RFC 3339.
+    pub timestamp: String,
+}
+
+/// Which devices answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Presence {
+    /// By their names.
+    pub devices: BTreeMap<String, bool>,
+    /// How many there are.
+    pub total_devices: usize,
+}
+
+/// What the tokens in reach say of themselves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct TokenInfos {
+    /// By their devices' names.
+    pub device_infos: BTreeMap<String, TokenInfo>,
+}
+
+/// What a token says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+#[non_exhaustive]
+pub struct TokenInfo {
+    /// Its label.
+    pub label: String,
+    /// Its maker.
+    pub manufacturer: String,
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial_number: String,
+    /// The version of its firmware.
+    pub firmware_version: String,
+    /// Its slot in the PKCS#11 module.
+    pub slot_id: u64,
+}
+
+/// The set, and each device's health, lag and room.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Report {
+    /// The set, if one is in sight.
+    pub set: Option<Set>,
+    /// Whether enough devices answer to prove what a path holds.
+    pub readable: bool,
+    /// Whether a write would be taken.
+    pub writable: bool,
+    /// The ids of the members that don't answer.
+    pub missing: Vec<String>,
+    /// Each device, member or not.
+    pub devices: Vec<Device>,
+    /// What is wrong, each with the command that mends it.
+    pub advice: Vec<String>,
+}
+
+/// The devices that hold the secrets together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Set {
+    /// Its id.
+    pub id: String,
+    /// The ids of the devices that vote.
+    pub members: Vec<String>,
+    /// How many of them must store a write.
+    pub policy: Policy,
+    /// That number.
+    pub write_quorum: usize,
+    /// How many earlier revisions of a path are kept.
+    pub history: u32,
+    /// Whether a change of members or of the policy is under way.
+    pub changing: bool,
+    /// The id of a restore that has not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restoring: Option<String>,
+}
+
+/// One device, as last heard.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Device {
+    /// Its name in the configuration.
+    pub name: String,
+    /// The id in its header.
+    pub id: Option<String>,
+    /// Whether it answers.
+    pub present: bool,
+    /// What it is to the set.
+    pub standing: Standing,
+    /// Why it does not answer, or why its last change failed.
+    pub error: Option<String>,
+    /// Whether another device in reach has the same id.
+    pub twin: bool,
+    /// The records that it holds.
+    pub records: usize,
+    /// The records that it can't read; null if it can't even count them.
+    pub unreadable: Option<usize>,
+    /// Whether it may have lost a record.
+    #[serde(default)]
+    pub in_doubt: bool,
+    /// How many records it is behind.
+    pub lag: Option<usize>,
+    /// Its room, unless it has no limit.
+    pub capacity: Option<Capacity>,
+    /// Its token, if it answers.
+    pub token: Option<Token>,
+}
+
+/// The room on a device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Capacity {
+    /// How many objects it can hold.
+    pub objects: u64,
+    /// How many more fit.
+    pub free_objects: u64,
+    /// How much each holds.
+    pub bytes_per_object: u64,
+}
+
+/// The PKCS#11 token of a device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Token {
+    /// Its model.
+    pub model: String,
+    /// Its serial number.
+    pub serial: String,
+    /// The profile that its agent has chosen for it.
+    pub profile: String,
+    /// Objects that can be neither read nor destroyed.
+    pub ghosts: u64,
+    /// Whether the records' key is `derived` by the token, `stored` on it, or `none`.
+    pub key_protection: String,
+}
+
+words! {
+    /// How many members must store a write.
+    Policy {
+        /// More than half.
+        #[default]
+        Majority = "majority",
+        /// One.
+        Any = "any",
+    }
+}
+
+words! {
+    /// What a device is to the set. More may be added.
+    Standing {
+        /// Nothing has been heard from it.
+        #[default]
+        Unknown = "unknown",
+        /// It holds nothing.
+        Blank = "blank",
+        /// It votes.
+        Member = "member",
+        /// It is approved, and being filled.
+        Joining = "joining",
+        /// It was a member once.
+        Removed = "removed",
+        /// It was given up for lost.
+        Lost = "lost",
+        /// It belongs to another set.
+        Stranger = "stranger",
+        /// It holds records, but can't say who or whose it is.
+        Damaged = "damaged",
+        /// It holds the Go operator's layout.
+        Legacy = "legacy",
+        /// Its agent is too old for the set.
+        Outdated = "outdated",
+    }
+}
+
+impl Report {
+    /// The device of this name.
+    pub fn device(&self, name: &str) -> Option<&Device> {
+        self.devices.iter().find(|device| device.name == name)
+    }
+
+    /// Whether a change of members or of the policy is under way.
+    pub fn is_changing(&self) -> bool {
+        self.set.as_ref().is_some_and(|set| set.changing)
+    }
+
+    /// The id of a restore that has not ended.
+    pub fn restoring(&self) -> Option<&str> {
+        self.set.as_ref()?.restoring.as_deref()
+    }
+}

@@ -1,0 +1,56 @@
+//! What the checks of all resources share.
+
+use std::time::Duration;
+
+/// The label of a stored secret that says when its keys were generated. So the schedule moves with the
+/// devices. Its '/' keeps it off the Secret.
+pub const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
+
+/// The key, beside the PIN in its Secret, of the PIN before it.
+pub const PREVIOUS_PIN: &str = "previousPin";
+
+/// As Go writes one: `90s`, `1h30m`.
+pub(crate) const DURATION_PATTERN: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+)$";
+
+/// A spec can't be served, whatever the cluster and the devices hold. The text names the field and
+/// the way out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    /// Fails with this text unless the rule holds.
+    pub fn unless(holds: bool, cause: &str) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(cause.into()) }
+    }
+}
+
+impl From<String> for Invalid {
+    fn from(cause: String) -> Self {
+        Self(cause)
+    }
+}
+
+impl From<&str> for Invalid {
+    fn from(cause: &str) -> Self {
+        Self(cause.into())
+    }
+}
+
+/// The duration in a field.
+pub fn duration(field: &str, text: &str) -> Result<Duration, Invalid> {
+    const CENTURY: Duration = Duration::from_hours(24 * 36_525);
+    let parsed = text.parse::<jiff::SignedDuration>().ok().or((text == "0").then(Default::default));
+    parsed.and_then(|it| it.try_into().ok()).filter(|it| *it <= CENTURY).ok_or_else(|| {
+        format!("{field} is no duration of up to 100 years; write it like 90s, 5m or 1h30m").into()
+    })
+}
+
+/// Whether Kubernetes takes it as a label's value, or as its name with no prefix.
+pub fn is_label_text(text: &str) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
+        && text.starts_with(alphanumeric)
+        && text.ends_with(alphanumeric)
+}

@@ -1,0 +1,192 @@
+//! Asking Kubernetes who a caller is, and what it may do.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use hsm_core::access::{Caller, Gate, GateError, PathPattern, VOLUME_AUDIENCE, Verb};
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
+    authorization::v1::{
+        NonResourceAttributes, ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+    },
+};
+use kube::{Api, Client};
+use ring::digest::{SHA256, digest};
+use tokio::time::Instant;
+
+use crate::{HSMAccessPolicy, runtime::error::describe};
+
+/// How long a decision is reused, counted from before it was asked for.
+const REMEMBER: Duration = Duration::from_secs(10);
+const MOST_REMEMBERED: usize = 4096;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Each verb, as RBAC names it. All resources but the last are virtual, with a meaning only here.
+/// The last is what approving a machine with kubectl takes, so the console gives nobody more.
+const RBAC: [(Verb, &str, &str); 6] = [
+    (Verb::Read, "get", "storedsecrets"),
+    (Verb::List, "list", "storedsecrets"),
+    (Verb::Write, "update", "storedsecrets"),
+    (Verb::Delete, "delete", "storedsecrets"),
+    (Verb::Administer, "update", "devicesets"),
+    (Verb::Approve, "patch", "hsmmachines"),
+];
+
+/// What a token is offered for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Purpose {
+    Api,
+    Volume,
+}
+
+/// Kubernetes says this of a token that is bound to a pod.
+const POD_UID: &str = "authentication.kubernetes.io/pod-uid";
+
+type Decisions = HashMap<(Purpose, Vec<u8>), (Instant, Arc<Caller>)>;
+
+/// Authenticates by TokenReview. Rights over all paths come from RBAC, and narrower ones from each
+/// [`HSMAccessPolicy`].
+pub struct ClusterGate {
+    client: Client,
+    /// By the hash of the credential.
+    decisions: Mutex<Decisions>,
+}
+
+impl ClusterGate {
+    /// A gate that asks this cluster.
+    pub fn new(client: Client) -> Self {
+        Self { client, decisions: Mutex::default() }
+    }
+
+    fn decisions(&self) -> MutexGuard<'_, Decisions> {
+        self.decisions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether a Kubernetes token may `get` this non-resource URL, such as `/metrics`.
+    pub async fn may_get(&self, credential: &str, path: &str) -> Result<bool, GateError> {
+        let ask = async {
+            let Some(user) = self.identify(credential, Purpose::Api).await? else {
+                return Ok(false);
+            };
+            let url = NonResourceAttributes { path: Some(path.into()), verb: Some("get".into()) };
+            self.review(
+                &user,
+                SubjectAccessReviewSpec {
+                    non_resource_attributes: Some(url),
+                    ..Default::default()
+                },
+            )
+            .await
+        };
+        in_time(ask).await
+    }
+
+    async fn identify(&self, credential: &str, purpose: Purpose) -> kube::Result<Option<UserInfo>> {
+        let audiences = (purpose == Purpose::Volume).then(|| vec![VOLUME_AUDIENCE.to_owned()]);
+        let spec = TokenReviewSpec { token: Some(credential.into()), audiences: audiences.clone() };
+        let review = TokenReview { spec, ..TokenReview::default() };
+        let status =
+            Api::all(self.client.clone()).create(&Default::default(), &review).await?.status;
+        let status = status.filter(|it| it.authenticated == Some(true));
+        // An authenticator that knows nothing of audiences names none.
+        let status = status.filter(|it| purpose == Purpose::Api || it.audiences == audiences);
+        let is_a_pod =
+            |user: &UserInfo| user.extra.as_ref().is_some_and(|it| it.contains_key(POD_UID));
+        Ok(status.and_then(|it| it.user).filter(|user| purpose == Purpose::Api || is_a_pod(user)))
+    }
+
+    async fn ask(&self, credential: &str, purpose: Purpose) -> kube::Result<Option<Caller>> {
+        let Some(user) = self.identify(credential, purpose).await? else { return Ok(None) };
+        let counts = |verb| purpose == Purpose::Api || verb == Verb::Read;
+        let asked = Vec::from_iter(RBAC.into_iter().filter(|it| counts(it.0)));
+        let (policies, all) =
+            (Api::<HSMAccessPolicy>::all(self.client.clone()), Default::default());
+        let reviews = try_join_all(
+            asked.iter().map(|(_, verb, resource)| self.allows(&user, verb, resource)),
+        );
+        let (allowed, policies) = futures::future::try_join(reviews, policies.list(&all)).await?;
+        let mut caller = Caller::new(user.username.unwrap_or_default());
+        for ((verb, ..), _) in asked.into_iter().zip(allowed).filter(|(_, allowed)| *allowed) {
+            caller.grant(verb, PathPattern::all());
+        }
+        for policy in policies {
+            policy.spec.grant_to(&mut caller, user.groups.as_deref().unwrap_or_default());
+        }
+        let mut limited = Caller::new(caller.name());
+        for (verb, paths) in caller.grants().filter(|it| counts(it.0)) {
+            limited.grant(verb, paths.clone());
+        }
+        Ok(Some(limited))
+    }
+
+    /// It names no namespace, so only a ClusterRoleBinding can grant it.
+    async fn allows(&self, user: &UserInfo, verb: &str, resource: &str) -> kube::Result<bool> {
+        let (group, verb, resource) =
+            (Some("hsm.j5t.io".into()), Some(verb.into()), Some(resource.into()));
+        let resource_attributes =
+            Some(ResourceAttributes { group, verb, resource, ..Default::default() });
+        self.review(user, SubjectAccessReviewSpec { resource_attributes, ..Default::default() })
+            .await
+    }
+
+    async fn review(&self, user: &UserInfo, action: SubjectAccessReviewSpec) -> kube::Result<bool> {
+        let UserInfo { username: user, groups, uid, extra } = user.clone();
+        let spec = SubjectAccessReviewSpec { user, groups, uid, extra, ..action };
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        Ok(Api::all(self.client.clone())
+            .create(&Default::default(), &review)
+            .await?
+            .status
+            .is_some_and(|it| it.allowed))
+    }
+}
+
+async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, GateError> {
+    let answer = tokio::time::timeout(PATIENCE, call).await;
+    let answer = answer.map_err(|_| GateError("Kubernetes does not answer in time".into()))?;
+    answer.map_err(|error| GateError(describe(&error)))
+}
+
+#[async_trait]
+impl Gate for ClusterGate {
+    async fn admit(&self, credential: &str) -> Result<Option<Arc<Caller>>, GateError> {
+        self.decide(credential, Purpose::Api).await
+    }
+
+    async fn admit_pod(&self, credential: &str) -> Result<Option<Arc<Caller>>, GateError> {
+        self.decide(credential, Purpose::Volume).await
+    }
+}
+
+impl ClusterGate {
+    async fn decide(
+        &self,
+        credential: &str,
+        purpose: Purpose,
+    ) -> Result<Option<Arc<Caller>>, GateError> {
+        let hash = (purpose, digest(&SHA256, credential.as_bytes()).as_ref().to_vec());
+        let now = Instant::now();
+        let is_recent = |asked: &Instant| now.duration_since(*asked) < REMEMBER;
+        if let Some((_, caller)) = self.decisions().get(&hash).filter(|(asked, _)| is_recent(asked))
+        {
+            return Ok(Some(caller.clone()));
+        }
+        let Some(caller) = in_time(self.ask(credential, purpose)).await?.map(Arc::new) else {
+            return Ok(None);
+        };
+        let mut decisions = self.decisions();
+        decisions.retain(|_, (asked, _)| is_recent(asked));
+        if decisions.len() < MOST_REMEMBERED {
+            decisions.insert(hash, (now, caller.clone()));
+        }
+        Ok(Some(caller))
+    }
+}

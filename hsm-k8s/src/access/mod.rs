@@ -1,0 +1,9 @@
+//! Who may have what: callers of the API, namespaces, and machines.
+
+#[cfg(feature = "enrolment")]
+pub(crate) mod enrolment;
+pub(crate) mod gate;
+pub(crate) mod guarded_store;
+pub(crate) mod overview;
+mod policies;
+pub(crate) mod session;

@@ -1,0 +1,158 @@
+//! Observing one resource, and carrying out its plan.
+
+use std::{sync::Arc, time::Duration};
+
+use hsm_store::{Condition, Edit, Error};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+
+use super::{
+    Context,
+    plan::{PATH_TAKEN, plan},
+    source,
+};
+use crate::{
+    HSMPushSecret,
+    access::guarded_store::Writable,
+    runtime::{
+        error::Refusal,
+        events::Notice,
+        scheduler::RETRY,
+        status::{Verdict, write_status},
+    },
+};
+
+const UNPROVEN: &str = "DevicesUnavailable";
+
+/// After a restart of everything, the agents get this long before the statuses blame them.
+const STARTUP_GRACE: Duration = Duration::from_secs(30);
+const STARTUP_RETRY: Duration = Duration::from_secs(2);
+
+pub(super) async fn look(
+    context: Arc<Context>,
+    resource: Arc<HSMPushSecret>,
+) -> kube::Result<Option<Duration>> {
+    if !context.options.selects(resource.spec.parent_ref.as_ref())
+        || resource.metadata.deletion_timestamp.is_some()
+    {
+        return Ok(None);
+    }
+    let (spec, namespace) = (&resource.spec, resource.namespace().unwrap_or_default());
+    let verdict = match push(&context, &resource, &namespace).await {
+        Ok(()) => {
+            Verdict::yes("Pushed", format!("{} holds the Secret {}", spec.path, spec.secret_name))
+        }
+        Err(verdict) => verdict,
+    };
+    if verdict.reason == UNPROVEN
+        && resource.status.is_some()
+        && context.started.elapsed() < STARTUP_GRACE
+    {
+        return Ok(Some(STARTUP_RETRY));
+    }
+    let mut status = resource.status.clone().unwrap_or_default();
+    status.pushed_path = match verdict.holds {
+        true => Some(spec.path.clone()),
+        false => {
+            status.pushed_path.filter(|path| *path == spec.path && verdict.reason != PATH_TAKEN)
+        }
+    };
+    let is_news =
+        !status.conditions.iter().any(|it| it.type_ == "Ready" && it.message == verdict.message);
+    let notice =
+        (is_news && !verdict.holds).then(|| Notice::warning(verdict.reason, &verdict.message));
+    let pause = (!verdict.holds).then_some(RETRY);
+    verdict.record(&mut status.conditions, "Ready", &*resource, Timestamp::now());
+    if resource.status.as_ref() != Some(&status)
+        && write_status(&Api::namespaced(context.client.clone(), &namespace), &*resource, &status)
+            .await?
+            .is_some()
+        && let Some(notice) = notice
+    {
+        notice.publish(&context.client, &*resource).await;
+    }
+    Ok(pause)
+}
+
+/// The right is checked first, so a refusal says nothing of what is stored.
+async fn push(context: &Context, resource: &HSMPushSecret, namespace: &str) -> Result<(), Verdict> {
+    let (client, name) = (&context.client, &resource.spec.secret_name);
+    let path = resource.spec.check().map_err(|cause| Verdict::no("Invalid", cause.to_string()))?;
+    let target = context.store.to_write(namespace, &path);
+    let target = target.map_err(|denied| Verdict::no("Denied", denied.to_string()))?;
+    let unread = |error: kube::Error| {
+        Verdict::no(
+            "SourceUnread",
+            format!("the Secret {name} can't be read: {}", Refusal::from(error)),
+        )
+    };
+    let is_at_home = context.options.operator_namespace.as_deref() == Some(namespace);
+    if is_at_home
+        && crate::delivery::own_secrets::is_the_operators(client, namespace, name)
+            .await
+            .map_err(unread)?
+    {
+        return Err(Verdict::no(
+            "SourceRefused",
+            format!("the Secret {name} is the operator's own, and is never pushed"),
+        ));
+    }
+    for _ in 0..3 {
+        let secret = Api::<Secret>::namespaced(client.clone(), namespace)
+            .get_opt(name)
+            .await
+            .map_err(unread)?;
+        if store(context, resource, &target, source::content(&resource.spec, secret)?).await? {
+            return Ok(());
+        }
+    }
+    Err(Verdict::no("StoreFailed", format!("others keep writing {path}; it is tried again")))
+}
+
+fn restoring() -> Verdict {
+    let cause = "a restore has begun and not ended, so nothing is pushed; if it was cut short, run `kubectl hsm restore` again";
+    Verdict::no("Restoring", cause)
+}
+
+/// False if the path has changed since it was read, or may have.
+async fn store(
+    context: &Context,
+    resource: &HSMPushSecret,
+    target: &Writable<'_>,
+    content: hsm_core::Secret,
+) -> Result<bool, Verdict> {
+    let path = target.path();
+    let found = target.current().await.map_err(|error| match error {
+        Error::Restoring => restoring(),
+        _ => Verdict::no(
+            UNPROVEN,
+            format!("nothing is pushed while the devices can't prove what {path} holds: {error}"),
+        ),
+    })?;
+    if found.set.is_none() {
+        let cause = "nothing is pushed to devices that hold no set yet, as they may be the wrong ones; restore a backup, or write or migrate any secret first";
+        return Err(Verdict::no("NoSet", cause));
+    }
+    let (stored, claimants) = (
+        found.secret.as_deref(),
+        context.resources.state_filter(|it| it.spec.path == resource.spec.path),
+    );
+    let Some(wanted) = plan(resource, &claimants, content, stored.map(|it| &it.secret))? else {
+        return Ok(true);
+    };
+    let condition = stored.map_or(Condition::Absent, |it| Condition::Revision(it.revision));
+    match target.write(Edit::Put(wanted), condition).await {
+        Ok(_) => {
+            Notice::normal("Pushed", format!("the Secret is written to {path}"))
+                .publish(&context.client, resource)
+                .await;
+            Ok(true)
+        }
+        Err(Error::ConditionFailed { .. } | Error::OutcomeUnknown | Error::Fenced) => Ok(false),
+        Err(Error::Restoring) => Err(restoring()),
+        Err(error) => {
+            Err(Verdict::no("StoreFailed", format!("the Secret can't be stored: {error}")))
+        }
+    }
+}
