@@ -30,6 +30,8 @@ pub(crate) enum Suite {
     Console,
     /// The examples in the crates' documentation and in `examples/`
     Docs,
+    /// That all which the last release offers to programs is still there
+    Released,
 }
 
 impl Suite {
@@ -40,18 +42,20 @@ impl Suite {
             ("e2e", "enrolment", _)
             | ("e2e", "cluster", "enrolment")
             | ("hsm-tpm" | "hsm-enrol", ..) => Self::Enrolment,
-            ("e2e" | "hsm-k8s", "pull", _) | ("e2e", "cluster", "pull") | ("hsm-registry", ..) => {
-                Self::Pull
-            }
+            ("e2e", "pull", _)
+            | ("e2e", "cluster", "pull")
+            | ("hsm-k8s", "delivery", "pull")
+            | ("hsm-registry", ..) => Self::Pull,
             ("e2e", "delivery", _)
             | ("e2e", "cluster", "csi" | "restart")
-            | ("hsm-k8s", "recipes", _) => Self::Delivery,
+            | ("hsm-k8s", "delivery", "recipes") => Self::Delivery,
             ("e2e", "cluster" | "chart", _) | ("hsm-node" | "hsm-testkit", ..) => Self::Cluster,
+            ("released", ..) => Self::Released,
             ("e2e", "embedding", _) => Self::Docs,
             ("e2e", "console", _) => Self::Console,
             ("e2e", "access", _) => Self::Access,
-            ("e2e", "api", _) | ("hsm-api", ..) => Self::Api,
-            ("e2e", "kubernetes", _) | ("hsm-k8s", ..) => Self::Kubernetes,
+            ("e2e", "api", _) | ("hsm-api" | "hsm-client", ..) => Self::Api,
+            ("e2e", "kubernetes", _) | ("hsm-k8s" | "hsm-resources", ..) => Self::Kubernetes,
             ("e2e", "plugin", _)
             | ("kubectl-hsm" | "hsm-input" | "hsm-backup" | "hsm-legacy", ..) => Self::Plugin,
             ("hsm-agent", "startup" | "discover" | "pcscd", _) => Self::Programs,
@@ -121,12 +125,13 @@ impl Suite {
                 tools::install(&[tools::SWTPM])?;
                 tools::install_from_conda(&control_plane)
             }
-            Self::Api | Self::Programs => Ok(()),
+            Self::Api | Self::Programs | Self::Released => Ok(()),
         }
     }
 }
 
 /// Such tests need root, and run alone.
 pub(crate) fn is_on_a_node(package: &str, test: &str) -> bool {
-    package == "hsm-testkit" || package == "e2e" && test.starts_with("cluster::")
+    package == "hsm-testkit" && !test.starts_with("checks::")
+        || package == "e2e" && test.starts_with("cluster::")
 }
