@@ -3,11 +3,9 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-# The plugin is built apart, so that the features it needs stay out of the other two.
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked -p hsm-operator -p hsm-agent \
-    && cargo build --release --locked -p kubectl-hsm \
+    cargo build --release --locked -p hsm-operator -p hsm-agent -p kubectl-hsm \
     && cd target/release && install -D --strip -t /out hsm-operator hsm-agent kubectl-hsm
 
 # Debian 12, for its OpenSC 0.23.
