@@ -155,10 +155,12 @@ mod tests {
 
         assert!(check_bundle(format!("# old\n{good}\n{good}").as_bytes()).is_ok());
         assert!(check_bundle(good.replace('\n', "\r\n").as_bytes()).is_ok());
-        assert!(check_bundle(b"").is_err() && check_bundle(b"\xff").is_err());
+        let is_refused =
+            |bundle: &[u8]| matches!(check_bundle(bundle), Err(Error::Junk | Error::NotPem(_)));
+        assert!(is_refused(b"") && is_refused(b"\xff"));
         for junk in ["junk\n", key, hollow, &good[..200]] {
             for bundle in [junk.to_owned(), format!("{good}{junk}"), format!("{junk}{good}")] {
-                assert!(check_bundle(bundle.as_bytes()).is_err(), "{bundle}");
+                assert!(is_refused(bundle.as_bytes()), "{bundle}");
             }
         }
     }

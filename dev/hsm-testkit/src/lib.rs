@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod browser;
+mod checks;
 mod cluster;
 mod control_plane;
 mod dev;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 pub use browser::{Browser, keys};
+pub use checks::{ensure_hidden, ensure_refused};
 pub use cluster::{Cluster, Forward};
 pub use control_plane::ControlPlane;
 pub use dev::{Dev, DeviceEntry, Manifest};

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use hsm_core::{DeviceError, DeviceState, HsmClient};
 use hsm_remote::RemoteClient;
-use hsm_testkit::eventually;
+use hsm_testkit::{ensure_refused, eventually};
 use hsm_trust::Role;
 
 use crate::rig::{AGENT, PIN, Rig};
@@ -124,6 +124,5 @@ fn new_certificates_are_used_without_a_restart() -> Result<()> {
         anyhow::Ok(runtime.block_on(client.info())?)
     };
     eventually("the new authority is accepted", || ask(rig.operator.client_config()?))?;
-    assert!(ask(former).is_err());
-    Ok(())
+    ensure_refused(ask(former), "certificate")
 }

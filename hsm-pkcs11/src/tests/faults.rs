@@ -60,10 +60,11 @@ async fn a_pulled_card_is_not_served_from_the_cache_and_serves_again_when_it_ret
     let before = fence(&client, EPOCH).await;
     card.chip().pull();
     until(async || matches!(client.read(db.key()).await, Err(DeviceError::Unavailable(_)))).await;
-    assert!(
-        client.inventory(None).await.is_err()
-            && client.store(before, record("db", 10)).await.is_err()
-    );
+    assert!(matches!(client.inventory(None).await, Err(DeviceError::Unavailable(_))));
+    assert!(matches!(
+        client.store(before, record("db", 10)).await,
+        Err(DeviceError::Unavailable(_))
+    ));
 
     card.chip().plugged = true;
     until(async || holds(&client, &db).await).await;
@@ -97,7 +98,8 @@ async fn reads_cost_no_call_and_any_number_of_changes_one_session() {
         match round % 20 {
             0 => {
                 card.chip().failed_write = Some(0);
-                assert!(store(&client, &record("db", 10)).await.is_err());
+                let stored = store(&client, &record("db", 10)).await;
+                assert!(matches!(stored, Err(DeviceError::Unavailable(_))), "{stored:?}");
             }
             1 => drop(futures::FutureExt::now_or_never(store(&client, &record("db", 10)))),
             _ => store(&client, &record("db", 10)).await.unwrap(),
@@ -200,7 +202,8 @@ async fn a_card_at_the_modules_limit_proves_no_absence() {
     client.scrub().await.unwrap();
     assert_eq!(client.read(db.key()).await, Err(DeviceError::Unreadable));
     assert!(matches!(store(&client, &record("db", 10)).await, Err(DeviceError::Full { .. })));
-    assert!(client.promise(fence(&client, Epoch { number: 9, ..EPOCH }).await).await.is_err());
+    let promised = client.promise(fence(&client, Epoch { number: 9, ..EPOCH }).await).await;
+    assert!(matches!(promised, Err(DeviceError::Full { .. })), "{promised:?}");
     assert_eq!(card.chip().flash.len(), 129);
 }
 

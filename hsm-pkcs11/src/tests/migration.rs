@@ -83,7 +83,8 @@ async fn without_room_or_without_every_card_nothing_is_written() {
     pair[1].chip().pull();
     super::bench::until(async || !store.report().await.unwrap().devices[1].present).await;
     assert!(store.get(&"app-0".parse().unwrap()).await.unwrap().stale);
-    assert!(store.get(&"absent".parse().unwrap()).await.is_err());
+    let absent = store.get(&"absent".parse().unwrap()).await;
+    assert!(matches!(absent, Err(Error::NoQuorum { .. })), "{absent:?}");
     assert!(matches!(store.migrate(Duration::MAX).await, Err(Error::MigrationBlocked(_))));
     assert!(crowded.iter().chain(&pair).all(|card| card.chip().counts.writes == 0));
 }

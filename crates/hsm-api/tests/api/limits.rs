@@ -7,38 +7,66 @@ use std::{
 
 use anyhow::Result;
 use hsm_testkit::Http;
+use serde_json::json;
 
-use crate::{scratch, start};
+use crate::{Server, TOKEN};
+
+#[test]
+fn only_health_is_open() -> Result<()> {
+    let server = Server::start()?;
+    server.api.put("health", json!({ "k": "v" }))?;
+    let stranger = Http::new(format!("{}/api/v1", server.url));
+    for (client, code) in [
+        (stranger.clone(), "MISSING_AUTH_HEADER"),
+        (stranger.with("Authorization", TOKEN), "INVALID_AUTH_FORMAT"),
+        (stranger.with("Authorization", &format!("Bearer {TOKEN}0")), "INVALID_TOKEN"),
+    ] {
+        for method in ["GET", "PUT", "POST", "PATCH", "DELETE"] {
+            for path in [
+                "/hsm/secrets",
+                "/hsm/secrets/health",
+                "/hsm/secrets/health/k",
+                "/hsm/status",
+                "/hsm/devices/device-1",
+                "/hsm/watch",
+                "/nothing",
+            ] {
+                assert_eq!(client.send(method, path, "")?.error(), (401, code), "{method} {path}");
+            }
+        }
+    }
+    assert_eq!(server.api.read("health")?, json!({ "k": "v" }));
+    assert_eq!(server.api.get("/nothing")?.error(), (404, "route_not_found"));
+    Ok(())
+}
 
 #[test]
 fn slow_clients_and_guessers_are_turned_away_and_hold_up_nobody() -> Result<()> {
-    let directory = scratch()?;
-    let dev = start(&directory, &[])?;
-    let mut slow = TcpStream::connect(dev.manifest.url.trim_start_matches("http://"))?;
+    let server = Server::start()?;
+    let mut slow = TcpStream::connect(server.url.trim_start_matches("http://"))?;
     slow.write_all(b"GET /api/v1/health HTTP/1.1\r\n")?;
     slow.set_read_timeout(Some(std::time::Duration::from_secs(120)))?;
 
-    let guesser = dev.api.bare().with("Authorization", "Bearer a-guess");
+    let guesser = server.api.bare().with("Authorization", "Bearer a-guess");
     let statuses =
         (0..1000).map(|_| Ok(guesser.get("/info")?.status)).collect::<Result<Vec<_>>>()?;
     assert_eq!(statuses[0], 401);
     assert!(statuses.iter().all(|status| matches!(status, 401 | 429)) && statuses.contains(&429));
-    assert_eq!(dev.api.get("/info")?.status, 200);
+    assert_eq!(server.api.get("/info")?.status, 200);
     slow.read_to_end(&mut Vec::new())?;
     Ok(())
 }
 
 #[test]
 fn no_other_web_origin_may_call() -> Result<()> {
-    let directory = scratch()?;
-    let dev = start(&directory, &[])?;
-    let browser = Http::new(&dev.manifest.url).with("Origin", "https://elsewhere.example.test");
+    let server = Server::start()?;
+    let browser = Http::new(&server.url).with("Origin", "https://elsewhere.example.test");
     for (method, status) in [("OPTIONS", 204), ("GET", 200)] {
         let answer = browser.send(method, "/api/v1/health", "")?;
         assert_eq!(answer.status, status);
         assert!(answer.headers.keys().all(|name| !name.as_str().starts_with("access-control")));
     }
-    let redirect = dev.api.get("/hsm/secrets/?prefix=a")?;
+    let redirect = server.api.get("/hsm/secrets/?prefix=a")?;
     assert_eq!(
         (redirect.status, redirect.headers["location"].to_str()?),
         (307, "/api/v1/hsm/secrets?prefix=a")
@@ -49,16 +77,14 @@ fn no_other_web_origin_may_call() -> Result<()> {
 
 #[test]
 fn changes_past_the_limit_are_refused_while_reads_go_on() -> Result<()> {
-    let directory = scratch()?;
-    let dev = start(&directory, &[])?;
-    let data = serde_json::json!({ "k": "v" });
-    dev.api.put("db", data.clone())?;
+    let server = Server::start()?;
+    let data = json!({ "k": "v" });
+    server.api.put("db", data.clone())?;
     let stall = || {
-        let mut writer = TcpStream::connect(dev.manifest.url.trim_start_matches("http://"))?;
-        let token = &dev.manifest.token;
+        let mut writer = TcpStream::connect(server.url.trim_start_matches("http://"))?;
         write!(
             writer,
-            "PUT /api/v1/hsm/secrets/db HTTP/1.1\r\nAuthorization: Bearer {token}\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+            "PUT /api/v1/hsm/secrets/db HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
         )?;
         let mut status = [0; 12];
         writer.read_exact(&mut status)?;
@@ -66,12 +92,12 @@ fn changes_past_the_limit_are_refused_while_reads_go_on() -> Result<()> {
         Ok(writer)
     };
     let stalled = (0..64).map(|_| stall()).collect::<Result<Vec<_>>>()?;
-    let refused = dev.api.secret("DELETE", "db", "")?;
+    let refused = server.api.secret("DELETE", "db", "")?;
     assert_eq!(
         (refused.error(), refused.headers["retry-after"].to_str()?),
         ((503, "overloaded"), "1")
     );
-    assert_eq!(dev.api.read("db")?, data);
+    assert_eq!(server.api.read("db")?, data);
     drop(stalled);
-    hsm_testkit::eventually("there is room again", || dev.api.put("db", data.clone()).map(drop))
+    hsm_testkit::eventually("there is room again", || server.api.put("db", data.clone()).map(drop))
 }

@@ -117,7 +117,7 @@ fn no_usb_bus_is_an_empty_list_but_a_failed_scan_is_not() {
     fs::create_dir(tree.path("sys/devices/usb1/1-1/serial")).unwrap();
     assert!(matches!(scan(&tree.config, &[]), Err(Error::Scan(it)) if it.contains("serial")));
     fs::remove_dir_all(&tree.config.sys_root).unwrap();
-    assert!(scan(&tree.config, &[]).is_err());
+    assert!(matches!(scan(&tree.config, &[]), Err(Error::Scan(_))));
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Plugin {
 
     async fn expect_withdrawal(&mut self) {
         assert_eq!(patiently(self.lists.message()).await.unwrap().unwrap().devices, []);
-        assert!(self.allocate().await.is_err());
+        assert_eq!(self.allocate().await.unwrap_err().code(), tonic::Code::NotFound);
     }
 }
 
@@ -125,7 +125,9 @@ async fn each_stick_is_a_resource_that_gives_its_current_node() {
 
     // A failed scan takes nothing away.
     fs::create_dir(tree.path("sys/devices/usb1/1-2/product")).unwrap();
-    assert!(next(&mut reports).await.is_err());
+    assert!(
+        matches!(next(&mut reports).await, Err(crate::Error::Scan(it)) if it.contains("product"))
+    );
     assert_eq!(two.allocate().await.unwrap()[1], "/dev/bus/usb/001/003");
 
     running.abort();

@@ -55,7 +55,7 @@ async fn a_node_that_stops_is_an_error_until_it_is_back() {
     let mut reports = tree.watch_as(Role::Operator, address);
     assert_eq!(next(&mut reports).await, Ok(vec![]));
     running.abort();
-    assert!(running.await.is_err());
+    assert!(running.await.is_err_and(|it| it.is_cancelled()));
     assert!(matches!(next(&mut reports).await, Err(Error::Unreachable(_))));
     tree.run_at(address).await;
     patiently(async { while next(&mut reports).await.is_err() {} }).await;

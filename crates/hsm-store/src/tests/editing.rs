@@ -126,7 +126,8 @@ async fn a_rename_never_overwrites_or_loses_a_secret() {
     store.put(&c, secret("moving")).await.unwrap();
     rack.plug(0, Plug::Out);
     let (there, back) = tokio::join!(store.rename(&a, &c), store.rename(&c, &a));
-    assert!(there.is_ok() && back.is_err());
+    assert!(there.is_ok());
+    assert!(matches!(back, Err(Error::NotFound | Error::ConditionFailed { .. })), "{back:?}");
     rest(&store).await;
     assert_eq!(store.list("").await.unwrap().paths, [b, c]);
     assert_eq!(read(&store, "c").await, Ok(Some("moving".into())));

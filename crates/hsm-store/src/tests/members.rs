@@ -222,7 +222,10 @@ async fn a_set_of_two_reads_from_one_device_but_writes_to_both() {
     rack.plug(0, Plug::Out);
     let store = rack.store(0..2).await;
     assert!(store.get(&path("db")).await.is_ok_and(|found| found.stale));
-    assert!(store.get_with(&path("db"), Staleness::Refuse).await.is_err());
+    assert!(matches!(
+        store.get_with(&path("db"), Staleness::Refuse).await,
+        Err(Error::NoQuorum { .. })
+    ));
     assert_eq!(
         read(&store, "never").await,
         Ok(None),
@@ -244,7 +247,8 @@ async fn under_any_one_device_takes_writes_and_the_latest_wins() {
         store.put(&path(value), secret(value)).await.unwrap();
         assert!(store.get(&path("db")).await.unwrap().stale);
         assert!(matches!(read(&store, "never").await, Err(Error::NoQuorum { .. })));
-        assert!(store.configure(SetChange::Policy(Policy::Majority)).await.is_err());
+        let changed = store.configure(SetChange::Policy(Policy::Majority)).await;
+        assert!(matches!(changed, Err(Error::NoQuorum { .. })), "{changed:?}");
     }
     (0..3).for_each(|at| rack.plug(at, Plug::In));
     change(&rack.store(0..3).await, SetChange::Policy(Policy::Majority)).await;

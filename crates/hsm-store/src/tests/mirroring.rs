@@ -156,7 +156,9 @@ async fn a_stale_read_is_marked_and_is_never_an_absence() {
     let stale = async |name| store.get_with(&path(name), Staleness::Accept).await;
     assert!(matches!(read(&store, "db").await, Err(Error::NoQuorum { present: 1, needed: 2, .. })));
     assert!(stale("db").await.is_ok_and(|found| found.stale && found.secret.is_some()));
-    assert!(stale("deleted").await.is_err() && stale("never").await.is_err());
+    for absent in ["deleted", "never"] {
+        assert!(matches!(stale(absent).await, Err(Error::NoQuorum { .. })));
+    }
     let listing = store.list_with("", Staleness::Accept).await.unwrap();
     assert_eq!((listing.paths, listing.stale), (vec![path("db")], true));
 

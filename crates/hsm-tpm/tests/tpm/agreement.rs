@@ -1,5 +1,6 @@
 //! What we make, tpm2-tools takes, and the other way round.
 
+use hsm_testkit::ensure_refused;
 use hsm_tpm::{AttestationKey, EndorsementKey};
 use ring::digest::{SHA256, digest};
 
@@ -74,7 +75,7 @@ fn quotes_pass_in_both_directions() -> Result<()> {
         drop(attester);
         let check = "tpm2_checkquote -u ak.pub -m msg -s sig -g sha256 -q";
         tool(&tpm, &format!("{check} {}", hex::encode(NONCE)))?;
-        assert!(tool(&tpm, &format!("{check} 00")).is_err());
+        ensure_refused(tool(&tpm, &format!("{check} 00")), "nonce")?;
     }
     Ok(())
 }

@@ -164,8 +164,8 @@ fn both_sides_follow_a_change_of_authority_and_forget_the_old_one() {
 
     let link = Link::open(&client, &server).unwrap();
     assert!(saw(&link.client, &new_agent) && saw(&link.server, &new_operator));
-    assert!(Link::open(&stale_client, &server).is_err());
-    assert!(Link::open(&client, &stale_server).is_err());
+    assert_refused(&stale_client, &server, "InvalidCertificate");
+    assert_refused(&client, &stale_server, "InvalidCertificate");
     open.talk().unwrap();
 }
 
@@ -176,19 +176,33 @@ fn only_a_good_update_counts_and_only_the_operator_gets_in() {
         [Role::Agent, Role::Node, Role::Operator].map(|role| authority.issue(role).unwrap());
     let (agent, client) = (LiveIdentity::empty(), live(&operator).client_config());
     let server = agent.server_config();
-    assert!(Link::open(&client, &server).is_err() && agent.validity().is_none());
+    assert_refused(&client, &server, "no server certificate");
+    assert!(agent.validity().is_none());
 
     assert!(agent.update(&good).unwrap() && !agent.update(&good).unwrap());
     let mismatched = Identity::from_pem(good.certificate(), node.expose_key(), good.authority());
     for bad in [mismatched, trusting(&good, "junk"), trusting(&good, &good.authority()[..200])] {
-        assert!(agent.update(&bad).is_err() && agent.update(&bad).is_err());
+        for _ in 0..2 {
+            assert!(matches!(
+                agent.update(&bad),
+                Err(hsm_trust::Error::KeyMismatch | hsm_trust::Error::Junk)
+            ));
+        }
         assert!(saw(&Link::open(&client, &server).unwrap().client, &good));
     }
     assert_eq!(agent.failed_reloads(), 3);
 
-    assert!(Link::open(&live(&node).client_config(), &server).is_err());
-    assert!(Link::open(&client, &live(&node).server_config()).is_err());
-    assert!(
-        Link::open(&LiveIdentity::empty().client_config(), &agent.open_server_config()).is_err()
+    assert_refused(&live(&node).client_config(), &server, "InvalidCertificate");
+    assert_refused(&client, &live(&node).server_config(), "NotValidForName");
+    assert_refused(
+        &LiveIdentity::empty().client_config(),
+        &agent.open_server_config(),
+        "InvalidCertificate",
     );
+}
+
+#[track_caller]
+fn assert_refused(client: &rustls::ClientConfig, server: &rustls::ServerConfig, cause: &str) {
+    let refusal = format!("{:?}", Link::open(client, server).err());
+    assert!(refusal.contains(cause), "{refusal}");
 }

@@ -1,6 +1,5 @@
 //! Who may do what, against a real kube-apiserver.
 
-mod limits;
 mod routes;
 mod transcript;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use hsm_testkit::{ControlPlane, Dev, Http, eventually};
+use hsm_testkit::{ControlPlane, Dev, Http, ensure_hidden, ensure_refused, eventually};
 use serde_json::{Value, json};
 
 use super::{account, apply_policy, log_in};
@@ -61,7 +61,7 @@ fn each_caller_gets_just_its_rights() -> Result<()> {
         "team",
         json!({ "paths": ["team/**"], "subjects": subjects, "verbs": ["read", "list", "write", "delete"] }),
     )?;
-    assert!(apply_policy(&cluster, "bad", json!({ "paths": ["team*"] })).is_err());
+    ensure_refused(apply_policy(&cluster, "bad", json!({ "paths": ["team*"] })), "spec.paths")?;
     let anonymous = Http::new(format!("{}/api/v1", dev.manifest.url));
     let mut callers = vec![('-', anonymous.clone())];
     for (letter, name, role) in [
@@ -119,7 +119,8 @@ fn each_caller_gets_just_its_rights() -> Result<()> {
             && is_logged("system:serviceaccount:default:writer", 403)
             && is_logged("system:serviceaccount:default:admin", 201)
     );
-    assert!(!dev.logs()?.contains("hunter2") && !dev.logs()?.contains("hsm1."));
+    ensure_hidden(&dev.logs()?, &["hunter2"])?;
+    assert!(!dev.logs()?.contains("hsm1."));
 
     // A right that is taken away ends within seconds, also for a watch that is open.
     let watch = writer.events("/hsm/watch")?;
@@ -164,8 +165,12 @@ fn try_route(
     // What a successful answer has, the document must have too.
     let described =
         &document["paths"][template][method.to_lowercase()]["responses"][answer.status.to_string()];
-    let fields =
-        &described["content"]["application/json"]["schema"]["properties"]["data"]["properties"];
+    let resolved = |schema: &Value| match schema["$ref"].as_str() {
+        Some(target) => document.pointer(&target[1..]).cloned().unwrap_or_default(),
+        None => schema.clone(),
+    };
+    let envelope = resolved(&described["content"]["application/json"]["schema"]);
+    let fields = &resolved(&envelope["properties"]["data"])["properties"];
     let mut sent = answer.body["data"].as_object().into_iter().flatten();
     ensure!(sent.all(|(field, _)| fields[field].is_object()), "{answer:?} has more than {fields}");
     Ok(())
@@ -237,7 +242,7 @@ fn serve_needs_only_its_role_and_its_tokens_work_on_every_replica() -> Result<()
     cluster.await_secret("default/db", &json!({ "k": "first" }))?;
     apply_policy(&cluster, "other", json!({ "paths": ["db-prod"], "syncNamespaces": ["apps"] }))?;
     await_denial()?;
-    assert!(cluster.get("secret", "apps/db").is_err());
+    ensure_refused(cluster.get("secret", "apps/db"), "NotFound")?;
     apply_policy(&cluster, "apps", json!({ "paths": ["db"], "syncNamespaces": ["apps"] }))?;
     let secret = cluster.await_secret("apps/db", &json!({ "k": "first" }))?;
 

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hsm_testkit::{Cluster, eventually};
+use hsm_testkit::{Cluster, ensure_refused, eventually};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, date_time_ymd,
@@ -189,6 +189,6 @@ pub(super) fn external_renewals(site: &Site, issuer: &Issuer) -> Result<()> {
     await_sample(SERVED_EXPIRY, end(2101))?;
     issuer.issue(site, SERVER_SECRET, 2103)?;
     await_sample(SERVED_EXPIRY, end(2103))?;
-    assert!(site.get("secret", &ours("hsm-mtls-ca")).is_err(), "the operator has made a CA");
+    ensure_refused(site.get("secret", &ours("hsm-mtls-ca")), "NotFound")?;
     Ok(())
 }

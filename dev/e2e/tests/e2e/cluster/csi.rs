@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hsm_testkit::{Node, Signal, eventually};
+use hsm_testkit::{Node, Signal, ensure_hidden, ensure_refused, eventually};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,7 +20,7 @@ fn a_pod_gets_its_secrets_as_files() -> Result<()> {
     on_site(scratch()?.path(), |site| {
         let mut values = step("the plugin is off until it is asked for", || {
             let mut values = site.install_three_tokens()?;
-            ensure!(site.get("csidriver", "hsm.j5t.io").is_err());
+            ensure_refused(site.get("csidriver", "hsm.j5t.io"), "NotFound")?;
             values["cluster"]["csi"]["enabled"] = true.into();
             site.chart("upgrade", &values)?;
             site.await_installed()?;
@@ -48,7 +48,7 @@ fn a_pod_gets_its_secrets_as_files() -> Result<()> {
             values["cluster"]["csi"]["enabled"] = false.into();
             site.chart("upgrade", &values)?;
             site.await_pods(PLUGINS, 0)?;
-            ensure!(site.get("csidriver", "hsm.j5t.io").is_err());
+            ensure_refused(site.get("csidriver", "hsm.j5t.io"), "NotFound")?;
             site.await_installed()
         })
     })
@@ -83,10 +83,7 @@ fn await_password(site: &Site, password: &str) -> Result<()> {
 fn await_log(site: &Site, selector: &str, words: &[&str]) -> Result<()> {
     eventually(&format!("{words:?} is logged"), || {
         let log = site.here(&["logs", "--tail=-1", "-l", selector])?;
-        ensure!(
-            !log.contains("eyJhbGci") && !log.contains("hunter"),
-            "a token or a value is logged"
-        );
+        ensure_hidden(&log, &["eyJhbGci", "hunter"])?;
         ensure!(log.lines().any(|line| words.iter().all(|it| line.contains(it))), "{log}");
         Ok(())
     })

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::{Result, ensure};
-use hsm_testkit::{Http, Node, eventually};
+use hsm_testkit::{Http, Node, ensure_hidden, ensure_refused, eventually};
 use serde_json::{Value, json};
 
 use super::{
@@ -146,7 +146,7 @@ fn plain_http(site: &Site) -> Result<()> {
         site.kubectl(&["exec", "-n", APPS, "app", "--", "timeout", "30", "wget", "-O-", &url])
     };
     fetch("8081/healthz")?;
-    assert!(fetch("8090/api/v1/health").is_err(), "the API has answered in the clear");
+    ensure_refused(fetch("8090/api/v1/health"), "400 Bad Request")?;
     assert_eq!(site.https(&owner, 8090, "/api/v1/health", None)?.0, 200);
     Ok(())
 }
@@ -223,7 +223,8 @@ fn rotate_pin(site: &Site) -> Result<()> {
         let log = site.here(&["logs", name(&pod)])?;
         // A time's microseconds may be any six digits.
         let mut words = log.split(|c: char| !c.is_ascii_alphanumeric() && c != '.');
-        assert!(!log.contains(PASSWORD) && !words.any(|it| [PIN, NEW_PIN].contains(&it)), "{log}");
+        assert!(!words.any(|it| [PIN, NEW_PIN].contains(&it)), "{log}");
+        ensure_hidden(&log, &[PASSWORD])?;
     }
     Ok(())
 }

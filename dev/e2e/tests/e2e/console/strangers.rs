@@ -1,7 +1,7 @@
 //! What the relay and the operator give to someone who has not signed in.
 
 use anyhow::{Context, Result};
-use hsm_testkit::{Http, free_port};
+use hsm_testkit::{Http, ensure_hidden, ensure_refused, free_port};
 use serde_json::json;
 
 use super::{Console, Relay};
@@ -31,7 +31,7 @@ fn the_relay_serves_only_whoever_opened_its_link_first() -> Result<()> {
     assert_eq!(bearer(&stranger, code).get(secret)?.status, 401);
     assert_eq!(stranger.get(&format!("/web/..{secret}"))?.status, 401);
     assert_eq!(bearer(&dev.api, &key).get("/hsm/secrets/db")?.status, 401);
-    assert!(!relay.process.log().contains(&key));
+    ensure_hidden(&relay.process.log(), &[&key])?;
 
     let mut console = Console::through(relay)?;
     assert_eq!(console.run("return location.hash")?, "#/");
@@ -83,7 +83,7 @@ fn the_pages_allow_no_markup_and_no_other_host() -> Result<()> {
     }
 
     let console = Console::open(&dev)?;
-    assert!(console.run("document.body.innerHTML = '<b>'").is_err());
+    ensure_refused(console.run("document.body.innerHTML = '<b>'"), "TrustedHTML")?;
     let elsewhere = format!(
         "return fetch('{}/api/v1/health', {{ mode: 'no-cors' }}).then(() => true, () => false)",
         dev.manifest.url

@@ -1,7 +1,7 @@
 //! From a Secret to the tokens.
 
 use anyhow::{Result, ensure};
-use hsm_testkit::eventually;
+use hsm_testkit::{ensure_hidden, eventually};
 use serde_json::{Value, json};
 
 use super::Scene;
@@ -78,8 +78,7 @@ fn it_follows_the_secret_and_repairs_the_path(scene: &Scene) -> Result<()> {
     await_stored(scene, PATH, &pair("renewed"))?;
     scene.dev.api.delete(PATH)?;
     await_stored(scene, PATH, &pair("renewed"))?;
-    assert!(!scene.cluster.kubectl(&["get", "events,hsmpush", "-ojson"])?.contains("hunter2"));
-    Ok(())
+    ensure_hidden(&scene.cluster.kubectl(&["get", "events,hsmpush", "-ojson"])?, &["hunter2"])
 }
 
 fn a_restart_and_a_lost_source_write_nothing(scene: Scene) -> Result<Scene> {

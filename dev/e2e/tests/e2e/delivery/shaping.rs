@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
+use hsm_testkit::ensure_hidden;
 use serde_json::json;
 
 use super::Scene;
@@ -15,7 +16,7 @@ fn a_secret_is_shaped_as_asked_and_bad_input_leaves_the_last_good_one() -> Resul
     nothing_of_the_resource_is_copied_or_changed(&scene)?;
     every_byte_arrives(&scene)?;
     let told = scene.dev.logs()? + &scene.run("get events,hsmsecrets -o=json")?;
-    assert!(!told.contains("hunter2") && !told.contains(&STANDARD.encode("hunter2")[..8]));
+    ensure_hidden(&told, &["hunter2"])?;
 
     let everything = |scene: &Scene| {
         scene.run("get secrets,hsmsecrets,events -o=jsonpath={.items[*].metadata.resourceVersion}")

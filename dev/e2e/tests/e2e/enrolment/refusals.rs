@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use hsm_enrol::wire::{REQUEST_BYTES, TpmKeys, TpmProof};
-use hsm_testkit::Swtpm;
+use hsm_testkit::{Swtpm, ensure_refused};
 use serde_json::{Value, json};
 
 use super::{
@@ -53,7 +53,8 @@ pub(super) fn false_evidence(site: &Site) -> Result<()> {
     let challenge = site.challenge(name, &mixed)?;
     let proof = answer(&mut foreign, &challenge, &[0; 32], &challenge.pcrs)?;
     for either in [&mut attester, &mut foreign] {
-        ensure!(either.activate(challenge.credential.expose(), challenge.seed.expose()).is_err());
+        let activated = either.activate(challenge.credential.expose(), challenge.seed.expose());
+        ensure_refused(activated, "ActivateCredential")?;
     }
     denies("not in the TPM", &proof)
 }

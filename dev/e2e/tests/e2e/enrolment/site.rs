@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hsm_testkit::{ControlPlane, Dev, Http, Process, Swtpm, eventually, free_port};
+use hsm_testkit::{ControlPlane, Dev, Http, Process, Swtpm, ensure_hidden, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -234,10 +234,7 @@ impl Site {
         }
         logs += &self.run("get hsmmachines,events -A -o=json")?;
         ensure!(secrets.len() > 9 && logs.contains("hsm_audit"));
-        for secret in &*secrets {
-            ensure!(!logs.contains(secret), "{:?}", logs.lines().find(|it| it.contains(secret)));
-        }
-        Ok(())
+        ensure_hidden(&logs, &secrets)
     }
 
     pub(super) fn check_that_metrics_count_what_is_logged(&self) -> Result<()> {

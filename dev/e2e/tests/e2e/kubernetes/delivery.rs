@@ -1,7 +1,7 @@
 //! From the tokens to a Secret.
 
 use anyhow::Result;
-use base64::{Engine, engine::general_purpose::STANDARD};
+use hsm_testkit::ensure_hidden;
 use serde_json::json;
 
 use super::Scene;
@@ -15,9 +15,7 @@ fn a_secret_arrives_whole_and_follows_every_change() -> Result<()> {
     damage_is_undone_and_additions_are_kept(&scene)?;
     what_kubernetes_cannot_take_is_explained(&scene)?;
     with_auto_sync_off_it_waits_to_be_asked(&scene)?;
-    let logs = scene.dev.logs()?;
-    assert!(!logs.contains("hunter2") && !logs.contains(&STANDARD.encode("hunter2")[..8]));
-    Ok(())
+    ensure_hidden(&scene.dev.logs()?, &["hunter2"])
 }
 
 #[test]
@@ -134,7 +132,7 @@ fn what_kubernetes_cannot_take_is_explained(scene: &Scene) -> Result<()> {
     scene.await_status("odd", "Error", r#"the key "a key""#)?;
     scene.dev.api.put("odd", json!({ ".dockerconfigjson": "hunter2" }))?;
     let status = scene.await_status("odd", "Error", "data[.dockerconfigjson]")?;
-    assert!(!status.to_string().contains("hunter2"));
+    ensure_hidden(&status.to_string(), &["hunter2"])?;
     scene.dev.api.put("odd", json!({ ".dockerconfigjson": "{}" }))?;
     assert!(scene.await_status("odd", "InSync", "")?["lastError"].is_null());
     scene.cluster.apply_hsm_secret("odd", json!({ "secretType": "Opaque" }))?;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use hsm_testkit::{Answer, Dev, eventually};
+use hsm_testkit::{Answer, Dev, ensure_hidden, eventually};
 use serde_json::{Value, json};
 
 use super::{copy_tree, files_under};
@@ -191,7 +191,7 @@ fn the_pin_changes_on_all_devices_and_on_one_from_a_drawer() -> Result<()> {
     assert_eq!(change("third-pin", "fourth-pin")?.error(), (409, "pin_differs"));
     dev.revive_agent(0, &[])?;
     assert_eq!(change("third-pin", "fourth-pin")?.data(200)?["success_count"], 3);
-    assert!(!dev.logs()?.contains("d-pin"));
+    ensure_hidden(&dev.logs()?, &["d-pin"])?;
     dev.stop()?;
 
     let dev = start(&directory, &[])?;

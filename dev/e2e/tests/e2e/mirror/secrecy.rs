@@ -3,8 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use hsm_testkit::tools;
+use hsm_testkit::{ensure_hidden, tools};
 use serde_json::json;
 
 use super::files_under;
@@ -24,18 +23,13 @@ fn no_label_log_or_file_shows_a_secret() -> Result<()> {
     let (logs, manifest) = (dev.logs()?, dev.manifest.clone());
     dev.stop()?;
 
-    let forms = |text: &str| {
-        [text.to_owned(), STANDARD.encode(text), hex::encode(text), hex::encode_upper(text)]
-    };
     assert!(logs.contains(path), "the logs are not at their most detailed");
     let commands: String =
         manifest.devices.iter().flat_map(|device| device.command.clone()).collect();
-    for form in [value, &manifest.pin, &manifest.token].into_iter().flat_map(forms) {
-        assert!(!logs.contains(&form) && !commands.contains(&form));
-    }
+    ensure_hidden(&(logs + &commands), &[value, &manifest.pin, &manifest.token])?;
     let disk =
         files_under(directory.path())?.into_values().flatten().map(char::from).collect::<String>();
-    assert!(forms(value).iter().all(|form| !disk.contains(form)));
+    ensure_hidden(&disk, &[value])?;
 
     let mut labels = Vec::new();
     for device in &manifest.devices {
@@ -49,7 +43,7 @@ fn no_label_log_or_file_shows_a_secret() -> Result<()> {
         let listed = list.envs(&device.env).env("PIN", &manifest.pin).output()?;
         ensure!(listed.status.success(), "{listed:?}");
         let listed = String::from_utf8(listed.stdout)?;
-        assert!([path, key, value].into_iter().flat_map(forms).all(|form| !listed.contains(&form)));
+        ensure_hidden(&listed, &[path, key, value])?;
         labels.extend(
             listed.lines().filter_map(|line| Some(line.split_once("'HSMS1.")?.1[..20].to_owned())),
         );

@@ -1,6 +1,7 @@
 //! Each cloud's protocol, its refusals, and what a binding can't choose. Every URL is the mock's.
 
 use anyhow::Result;
+use hsm_testkit::ensure_hidden;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -293,7 +294,7 @@ fn refusals_and_throttling_are_named_and_never_quoted() -> Result<()> {
         assert!(if status == 429 { pause == 121 } else { (5..=8).contains(&pause) }, "{found}");
     }
     assert!(!site.cloud.asked().contains(&"/stolen".into()));
-    assert!(!site.kubectl(&["get", "hsmpull,events", "-o", "json"])?.contains("hunter2"));
+    ensure_hidden(&site.kubectl(&["get", "hsmpull,events", "-o", "json"])?, &["hunter2"])?;
 
     // After a minute all are asked again, but for the two that were told to wait.
     site.cloud.set_fault(None);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use hsm_testkit::{Http, eventually};
+use hsm_testkit::{Http, ensure_hidden, ensure_refused, eventually};
 use serde_json::json;
 
 use super::{apply, await_listed, bind, config_of, distribution::Distribution, login_of};
@@ -59,7 +59,7 @@ fn a_password_pulls_what_was_granted_and_only_while_it_lasts() -> Result<()> {
 
     bind(cluster, "web", wish(&["bank/web"], false), "Failed", "ask an administrator")?;
     bind(cluster, "web", wish(&["shop/web"], true), "Failed", "ask an administrator")?;
-    assert!(cluster.get("secret", "hsm-pull-web").is_err());
+    ensure_refused(cluster.get("secret", "hsm-pull-web"), "NotFound")?;
     bind(cluster, "web", wish(&["shop/web"], false), "Valid", "")?;
     await_listed(cluster, "app", &["hsm-pull-web"])?;
     let config = || config_of(cluster, "hsm-pull-web");
@@ -92,10 +92,6 @@ fn a_password_pulls_what_was_granted_and_only_while_it_lasts() -> Result<()> {
     let password = login_of(cluster, "hsm-pull-web", &server)?;
     let told =
         scene.run("get hsmpull,events -A -o json")? + &scene.operator.as_ref().unwrap().log();
-    assert!(
-        password.contains("hsmpull1.")
-            && !told.contains("hsmpull1.")
-            && !told.contains("PRIVATE KEY")
-    );
-    Ok(())
+    assert!(password.contains("hsmpull1."));
+    ensure_hidden(&told, &["hsmpull1.", "PRIVATE KEY"])
 }
