@@ -46,7 +46,10 @@ impl Api {
         builder = match (token, variable("HSM_KUBERNETES_TOKEN_FILE"), kubernetes) {
             (Some(token), ..) => builder.token(&token),
             // A pod has a token already, and so needs no right to request one.
-            (None, Some(file), _) => builder.log_in(PathBuf::from(file)),
+            (None, Some(file), _) => {
+                std::fs::metadata(&file).context("HSM_KUBERNETES_TOKEN_FILE can't be read")?;
+                builder.log_in(PathBuf::from(file))
+            }
             (None, None, Some(client)) => builder.log_in(TokenRequests(client)),
             (None, None, None) => builder.log_in(TokenRequests(cluster::connect(globals).await?)),
         };

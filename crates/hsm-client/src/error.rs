@@ -9,8 +9,8 @@ pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call has failed. It never holds a value or a token.
 ///
-/// A change may have been made only after [`Error::Lost`], [`Error::Garbled`] or
-/// [`Code::OutcomeUnknown`].
+/// A secret may have been changed only after [`Error::Lost`], [`Error::Garbled`] or
+/// [`Code::OutcomeUnknown`]. A change of the PIN or of the members that fails says how far it got.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -35,13 +35,16 @@ pub enum Error {
     /// The token, or a revision in a condition, can't go into a header.
     #[error("a token or a revision is not one line of ASCII")]
     Header,
+    /// Nothing was sent, as the route without that name is another one.
+    #[error("the name of a key or of a device is empty")]
+    EmptyName,
     /// The [`Credentials`](crate::Credentials) have failed.
     #[error(transparent)]
     Credentials(Cause),
     /// Nothing was sent, as there is no connection.
     #[error("{0} does not answer")]
     Unreachable(String, #[source] Cause),
-    /// Nothing was sent, as the server's certificate is refused.
+    /// Nothing was sent, as the server speaks no TLS or its certificate is refused.
     #[error("TLS has failed")]
     Untrusted(#[source] rustls::Error),
     /// The request may have arrived.

@@ -5,7 +5,9 @@ mod error;
 pub mod http;
 pub mod wire;
 
-pub use hsm_core::{Metadata, Pin, Secret, SecretPath, SecretValue, Versioned};
+pub use hsm_core::{
+    InvalidPath, InvalidSecret, Metadata, Pin, Secret, SecretPath, SecretValue, Versioned,
+};
 
 pub use self::{
     client::{Client, ClientBuilder, Condition, Credentials, Staleness, Stored, Watch},

@@ -120,6 +120,17 @@ pub struct Target {
     pub delete_with_source: bool,
 }
 
+impl HSMSecret {
+    /// The path that it reads besides its sources. With neither, that is its name.
+    pub fn own_path(&self) -> Option<&str> {
+        match self.spec.path.as_str() {
+            "" if self.spec.sources.is_empty() => Some(self.metadata.name.as_deref().unwrap_or("")),
+            "" => None,
+            path => Some(path),
+        }
+    }
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

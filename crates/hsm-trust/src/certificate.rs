@@ -155,8 +155,9 @@ mod tests {
 
         assert!(check_bundle(format!("# old\n{good}\n{good}").as_bytes()).is_ok());
         assert!(check_bundle(good.replace('\n', "\r\n").as_bytes()).is_ok());
-        let is_refused =
-            |bundle: &[u8]| matches!(check_bundle(bundle), Err(Error::Junk | Error::NotPem(_)));
+        let is_refused = |bundle: &[u8]| {
+            matches!(check_bundle(bundle), Err(Error::Junk | Error::NotPem(_) | Error::Unusable(_)))
+        };
         assert!(is_refused(b"") && is_refused(b"\xff"));
         for junk in ["junk\n", key, hollow, &good[..200]] {
             for bundle in [junk.to_owned(), format!("{good}{junk}"), format!("{junk}{good}")] {

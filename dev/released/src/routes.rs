@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use hsm_testkit::{Dev, scratch};
+use serde_json::{Value, json};
 
 use crate::{Facts, fields, items, schema::Walk, text};
 
@@ -12,11 +13,21 @@ pub(crate) fn of(operator: &Path) -> Result<Facts> {
     let mut command = Dev::command(operator, directory.path());
     let dev = Dev::start(command.arg("--devices=1"), directory.path())?;
     let (document, mut facts) = (dev.api.get("/openapi.json")?.body, Facts::default());
+    dev.api.put("db", json!({ "k": "v" }))?;
+    dev.await_caught_up()?;
     for (path, methods) in fields(&document["paths"]) {
         for (method, operation) in fields(methods) {
             let route = format!("{} {path}", method.to_uppercase());
             // It names the right that the route takes.
             facts.offer(&route, text(&operation["description"]));
+            if method == "get" && path != "/openapi.json" {
+                let url = path.replace("{path}", "db");
+                let answer = match path.as_str() {
+                    "/hsm/watch" => dev.api.events(&url)?.next().unwrap_or_default(),
+                    _ => dev.api.get(&url)?.body,
+                };
+                describe_sample(&mut facts, &format!("{route} sample"), &answer);
+            }
             if let Some(id) = operation["operationId"].as_str() {
                 facts.offer(&route, format!("named {id}"));
             }
@@ -48,4 +59,24 @@ pub(crate) fn of(operator: &Path) -> Result<Facts> {
         }
     }
     Ok(facts)
+}
+
+/// A real answer has the fields that a document may leave out.
+fn describe_sample(facts: &mut Facts, subject: &str, value: &Value) {
+    match value {
+        Value::Null => facts.offer(subject, "null"),
+        Value::Bool(_) => facts.offer(subject, "boolean"),
+        Value::Number(_) => facts.offer(subject, "number"),
+        Value::String(_) => facts.offer(subject, "string"),
+        Value::Array(items) => {
+            facts.offer(subject, "array");
+            items.iter().for_each(|item| describe_sample(facts, &format!("{subject}[]"), item));
+        }
+        Value::Object(fields) => {
+            facts.offer(subject, "object");
+            for (name, field) in fields {
+                describe_sample(facts, &format!("{subject}.{name}"), field);
+            }
+        }
+    }
 }

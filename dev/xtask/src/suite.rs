@@ -114,7 +114,7 @@ impl Suite {
                 tools::install_from_conda(&control_plane)
             }
             Self::Pull => {
-                tools::install(&[tools::REGISTRY, tools::SKOPEO])?;
+                tools::install(&[tools::REGISTRY, tools::SKOPEO, tools::BUSYBOX])?;
                 tools::install_from_conda(&control_plane)
             }
             Self::Delivery => {
@@ -134,4 +134,9 @@ impl Suite {
 pub(crate) fn is_on_a_node(package: &str, test: &str) -> bool {
     package == "hsm-testkit" && !test.starts_with("checks::")
         || package == "e2e" && test.starts_with("cluster::")
+}
+
+/// Such tests are long, and depend on no other process, so they may run at a low priority.
+pub(crate) fn only_computes(package: &str) -> bool {
+    matches!(package, "hsm-mirror" | "hsm-pkcs11" | "hsm-store" | "hsm-trust")
 }

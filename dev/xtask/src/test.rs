@@ -4,15 +4,16 @@ use std::{
     io::{BufRead, BufReader},
     path::PathBuf,
     process::{Command, ExitCode, Stdio},
+    thread,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use hsm_testkit::tools;
 
 use crate::{
     Artifact, build, cargo,
-    suite::{Suite, is_on_a_node},
+    suite::{Suite, is_on_a_node, only_computes},
 };
 
 #[derive(clap::Args)]
@@ -76,21 +77,34 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let test = ["test", "--workspace", "--profile", if args.release { "release" } else { "test" }];
     let mut programs = build(&[&test[..], &["--no-run"]].concat())?;
     programs.retain(|program| program.is_test);
-    let mut tally = Tally::default();
-    let mut later = Vec::new();
+    let (mut first, mut on_nodes, mut beside_nodes) = (Vec::new(), Vec::new(), Vec::new());
     for program in &programs {
         let (package, mut tests) = (program.package_name(), list(program)?);
         tests.retain(|test| suites.contains(&Suite::of(&package, test)));
         let (mut on_a_node, others): (Vec<_>, Vec<_>) =
             tests.into_iter().partition(|it| is_on_a_node(&package, it));
         if !others.is_empty() && args.failovers.is_none() {
-            tally.add(args.command(program)?.args(others))?;
+            let mut command = args.command(program)?;
+            command.args(others);
+            if only_computes(&package) { &mut beside_nodes } else { &mut first }.push(command);
         }
         on_a_node.retain(|test| uses_a_node && args.can_run_on_its_node(test));
-        later.extend((!on_a_node.is_empty()).then_some((program, on_a_node)));
+        if !on_a_node.is_empty() {
+            let mut command = args.command(program)?;
+            command.args(on_a_node).args(["--test-threads=1", "--nocapture"]);
+            on_nodes.push(command);
+        }
     }
-    for (program, tests) in later {
-        tally.add(args.command(program)?.args(tests).args(["--test-threads=1", "--nocapture"]))?;
+    let mut tally = Tally::of(first)?;
+    // Tests on a node mostly wait, so the proofs get the time that they leave.
+    let proofs = thread::spawn(|| {
+        rustix::process::nice(19)?;
+        Tally::of(beside_nodes)
+    });
+    let on_nodes = Tally::of(on_nodes);
+    for other in [proofs.join().map_err(|_| anyhow!("the proofs were not run"))?, on_nodes] {
+        let other = other?;
+        (tally.passed, tally.failed) = (tally.passed + other.passed, tally.failed + other.failed);
     }
     if suites.contains(&Suite::Docs) {
         tally.add(cargo().args(test).args(["--doc", "--locked", "--no-fail-fast"]))?;
@@ -101,7 +115,6 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 
 impl Args {
     fn command(&self, program: &Artifact) -> Result<Command> {
-        println!("\n== {}", program.package_name());
         let mut command = Command::new(&program.executable);
         command.current_dir(&program.package).arg("--exact");
         for (name, value) in [
@@ -143,6 +156,16 @@ fn list(program: &Artifact) -> Result<Vec<String>> {
 }
 
 impl Tally {
+    fn of(commands: Vec<Command>) -> Result<Self> {
+        let mut tally = Self::default();
+        for mut command in commands {
+            let package = command.get_current_dir().and_then(|it| it.file_name());
+            println!("\n== {}", package.unwrap_or_default().display());
+            tally.add(&mut command)?;
+        }
+        Ok(tally)
+    }
+
     /// Runs a test program, passing its output on. One that crashes counts as a failure.
     fn add(&mut self, command: &mut Command) -> Result<()> {
         let mut child = command.stdout(Stdio::piped()).spawn()?;

@@ -1,9 +1,10 @@
 //! Another operator, which runs beside a real hsm-secrets operator.
 //!
 //! Each ConfigMap in the kubeconfig's namespace with the label `example.com/database` gets a password,
-//! which is delivered as a Secret of the same name. The label's value says where it is kept:
+//! which is delivered as a Secret of the same name. The label's first value says where it is kept:
 //!
 //! - `shared`: with the real operator, at `HSM_API_URL` with `HSM_API_TOKEN`. That also delivers it.
+//!   Outside its own namespace, it needs an `HSMAccessPolicy` for `databases/NAMESPACE/**` to do so.
 //! - `local`: on a token that this program has to itself, in `PKCS11_MODULE` with `PKCS11_PIN`. Our sync
 //!   controller runs in here under this program's own name, so the two operators never meet.
 
@@ -35,7 +36,12 @@ struct Databases {
 impl Databases {
     async fn reconcile(&self, database: &ConfigMap) -> Result<Action> {
         let name = database.name_any();
-        let path: SecretPath = format!("databases/{name}").parse()?;
+        // With another place the database would get another password.
+        if self.requests.get_opt(&name).await?.is_some() {
+            return Ok(Action::await_change());
+        }
+        let namespace = database.namespace().unwrap_or_default();
+        let path: SecretPath = format!("databases/{namespace}/{name}").parse()?;
         let secret = Secret::new([("password", hex::encode(random_bytes::<16>()))])?;
         let mut spec = HSMSecretSpec::default();
         spec.path = path.to_string();
@@ -75,8 +81,9 @@ async fn main() -> Result<()> {
     let sync = SecretSync::start(client.clone(), local.clone(), options).await?;
 
     let databases = Databases { shared, local, requests: Api::default_namespaced(client.clone()) };
-    let labelled = watcher::Config::default().labels(LABEL);
-    let controller = Controller::new(Api::<ConfigMap>::default_namespaced(client), labelled).run(
+    let labelled = watcher::Config::default().labels(&format!("{LABEL} in (local,shared)"));
+    let controller = Controller::new(Api::<ConfigMap>::default_namespaced(client), labelled);
+    let controller = controller.owns(databases.requests.clone(), watcher::Config::default()).run(
         |database, databases: Arc<Databases>| async move {
             databases.reconcile(&database).await.map_err(std::io::Error::other)
         },

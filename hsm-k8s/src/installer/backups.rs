@@ -6,7 +6,7 @@ use futures::StreamExt;
 use hsm_resources::backups::{BackupSchedule, LABEL};
 use k8s_openapi::api::batch::v1::CronJob;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client,
     runtime::{reflector, watcher},
 };
 

@@ -99,7 +99,7 @@ async fn reads_cost_no_call_and_any_number_of_changes_one_session() {
             0 => {
                 card.chip().failed_write = Some(0);
                 let stored = store(&client, &record("db", 10)).await;
-                assert!(matches!(stored, Err(DeviceError::Unavailable(_))), "{stored:?}");
+                assert!(matches!(stored, Err(DeviceError::Failed(_))), "{stored:?}");
             }
             1 => drop(futures::FutureExt::now_or_never(store(&client, &record("db", 10)))),
             _ => store(&client, &record("db", 10)).await.unwrap(),

@@ -84,7 +84,7 @@ async fn without_room_or_without_every_card_nothing_is_written() {
     super::bench::until(async || !store.report().await.unwrap().devices[1].present).await;
     assert!(store.get(&"app-0".parse().unwrap()).await.unwrap().stale);
     let absent = store.get(&"absent".parse().unwrap()).await;
-    assert!(matches!(absent, Err(Error::NoQuorum { .. })), "{absent:?}");
+    assert!(matches!(absent, Err(Error::Device { .. })), "{absent:?}");
     assert!(matches!(store.migrate(Duration::MAX).await, Err(Error::MigrationBlocked(_))));
     assert!(crowded.iter().chain(&pair).all(|card| card.chip().counts.writes == 0));
 }

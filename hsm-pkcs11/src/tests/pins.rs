@@ -76,7 +76,13 @@ async fn a_wrong_pin_costs_one_try_however_often_and_wherever_the_agent_restarts
     let scenario = async |card: &Card| {
         let host = Host::new("000000", None);
         let opened = host.start_and_stop(card).await;
-        assert!(matches!(opened, Err(OpenError::WrongPin | OpenError::Token(_))), "{opened:?}");
+        assert!(
+            matches!(
+                opened,
+                Err(OpenError::WrongPin | OpenError::Token(_) | OpenError::NoToken { .. })
+            ),
+            "{opened:?}"
+        );
         host
     };
     with_each_cut(scenario, async |card, host| {

@@ -114,10 +114,11 @@ pub(super) async fn hsm_secrets(globals: &Globals) -> Result<Vec<HSMSecret>> {
 
 /// One policy for each namespace, with just the paths that it syncs today.
 fn print_policies(resources: &[HSMSecret], operator_namespace: &str) -> Result<()> {
-    let mut paths = BTreeMap::<String, BTreeSet<String>>::new();
+    let mut paths = BTreeMap::<String, BTreeSet<&str>>::new();
     for resource in resources {
         if let Some(namespace) = resource.namespace().filter(|it| it != operator_namespace) {
-            paths.entry(namespace).or_default().insert(resource.name_any());
+            let sources = resource.spec.sources.iter().map(|source| source.path.as_str());
+            paths.entry(namespace).or_default().extend(sources.chain(resource.own_path()));
         }
     }
     if paths.is_empty() {

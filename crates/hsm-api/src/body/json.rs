@@ -37,11 +37,14 @@ impl de::Error for Malformed {
     }
 
     fn invalid_value(found: Unexpected, expected: &dyn Expected) -> Self {
-        Self::invalid_type(found, expected)
+        match found {
+            Unexpected::Unsigned(_) => Self::custom("is too large"),
+            _ => Self::invalid_type(found, expected),
+        }
     }
 
     fn missing_field(field: &'static str) -> Self {
-        Self::custom(format!("has no {field}; send {{{field:?}:\"...\"}}"))
+        Self::custom(format!("has no {field:?}; send {{{field:?}:\"...\"}}"))
     }
 }
 

@@ -148,6 +148,10 @@ impl Body {
         self.0.trim().is_empty()
     }
 
+    pub(crate) fn is_an_object(&self) -> bool {
+        self.0.trim_start().starts_with('{')
+    }
+
     pub(crate) fn texts(&self) -> Option<Vec<String>> {
         serde_json::from_str(&self.0).ok()
     }

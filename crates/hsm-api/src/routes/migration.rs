@@ -32,7 +32,8 @@ pub(super) async fn plan(State(api): State<Shared>) -> Answer {
 }
 
 pub(super) async fn advance(State(api): State<Shared>, body: Body) -> Answer {
-    let request = if body.is_empty() { Migrate::default() } else { body.parse()? };
+    // Scripts may send anything here, as the route once took no body.
+    let request = if body.is_an_object() { body.parse()? } else { Migrate::default() };
     let remaining = match request.devices {
         Some(devices) => {
             let serials = devices.0.into_iter().map(|(name, it)| (name, it.unwrap_or_default()));

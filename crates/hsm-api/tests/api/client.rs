@@ -1,7 +1,7 @@
 //! `hsm-client` against the real routes.
 
 use anyhow::{Context, Result};
-use hsm_client::{Client, Code, Condition, Event, Secret, Staleness};
+use hsm_client::{Client, Code, Condition, Error, Event, Secret, Staleness};
 use hsm_core::SecretPath;
 use hsm_testkit::ensure_hidden;
 
@@ -24,6 +24,8 @@ fn it_reads_writes_conditionally_and_watches() -> Result<()> {
         assert_eq!(first.secret, secret);
         ensure_hidden(&format!("{first:?}"), &["hunter2"])?;
         let unchanged = || Condition::unchanged(Some(&first));
+        let nameless = client.delete_key(&path, "", Condition::Always).await;
+        assert!(matches!(nameless, Err(Error::EmptyName)));
         client.delete_key(&path, "a/b", unchanged()).await?;
         for condition in [Condition::Absent, unchanged()] {
             let refused = client.put(&path, &secret, condition).await;

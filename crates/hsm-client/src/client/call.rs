@@ -61,6 +61,9 @@ impl Call {
     }
 
     pub(super) fn request(&self, token: Option<&Text>) -> Result<Request<Bytes>, Error> {
+        if self.route.split('?').next().is_some_and(|route| route.ends_with('/')) {
+            return Err(Error::EmptyName);
+        }
         let mut request = Request::builder().method(&self.method);
         request = request.uri(self.route.parse::<hyper::Uri>().map_err(|_| Error::Url)?);
         if let Some(token) = token {

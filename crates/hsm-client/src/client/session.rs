@@ -22,7 +22,10 @@ pub trait Credentials: Send + Sync {
 impl Credentials for PathBuf {
     async fn kubernetes_token(&self) -> Result<Text, Cause> {
         let token = std::fs::read_to_string(self).map(Zeroizing::new);
-        Ok(token.map_err(|error| format!("the token's file can't be read: {error}"))?.trim().into())
+        Ok(token
+            .map_err(|error| format!("the token's file {self:?} can't be read: {error}"))?
+            .trim()
+            .into())
     }
 }
 

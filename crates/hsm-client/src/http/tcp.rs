@@ -48,7 +48,9 @@ impl Connector for Tcp {
     async fn connect(&self) -> Result<Box<dyn Stream>, Error> {
         let opened = timeout(self.deadline, self.open()).await.map_err(io::Error::from).flatten();
         opened.map_err(|error| match error.get_ref().and_then(|it| it.downcast_ref()) {
-            Some(cause @ rustls::Error::InvalidCertificate(_)) => Error::Untrusted(cause.clone()),
+            Some(
+                cause @ (rustls::Error::InvalidCertificate(_) | rustls::Error::InvalidMessage(_)),
+            ) => Error::Untrusted(cause.clone()),
             _ => Error::Unreachable(format!("{}, port {},", self.host, self.port), error.into()),
         })
     }

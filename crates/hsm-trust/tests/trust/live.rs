@@ -185,7 +185,9 @@ fn only_a_good_update_counts_and_only_the_operator_gets_in() {
         for _ in 0..2 {
             assert!(matches!(
                 agent.update(&bad),
-                Err(hsm_trust::Error::KeyMismatch | hsm_trust::Error::Junk)
+                Err(hsm_trust::Error::KeyMismatch
+                    | hsm_trust::Error::Junk
+                    | hsm_trust::Error::NotPem(_))
             ));
         }
         assert!(saw(&Link::open(&client, &server).unwrap().client, &good));

@@ -31,7 +31,8 @@ fn the_store_is_embedded_and_a_custom_backend_conforms() -> Result<()> {
 #[test]
 fn another_operator_runs_beside_the_real_one_and_neither_disturbs_the_other() -> Result<()> {
     let (scene, directory) = (Scene::new()?, crate::scratch()?);
-    let definitions = || scene.run("get crd -o=jsonpath={..resourceVersion}");
+    let definitions = || scene.run("get crd -o=jsonpath={.items[*].metadata.resourceVersion}");
+    scene.run("wait --for=condition=established crd --all")?;
     let before = definitions()?;
 
     let configuration = directory.path().join("softhsm2.conf");
@@ -49,7 +50,7 @@ fn another_operator_runs_beside_the_real_one_and_neither_disturbs_the_other() ->
     let mut operator = Process::spawn(&mut command, &directory.path().join("log"))?;
 
     // The real operator has another secret at the local one's path, and must not deliver that.
-    scene.dev.api.put("databases/local", json!({ "password": "of the real operator" }))?;
+    scene.dev.api.put("databases/default/local", json!({ "password": "of the real operator" }))?;
     let mut delivered = |place: &str| {
         scene.run(&format!("create configmap {place}"))?;
         scene.run(&format!("label configmap {place} example.com/database={place}"))?;
@@ -61,10 +62,13 @@ fn another_operator_runs_beside_the_real_one_and_neither_disturbs_the_other() ->
     let local = delivered("local")?;
     assert_eq!(local["data"]["password"].as_str().map(str::len), Some(44));
     delivered("shared")?;
-    scene.cluster.await_secret("shared", &scene.dev.api.read("databases/shared")?)?;
+    scene.cluster.await_secret("shared", &scene.dev.api.read("databases/default/shared")?)?;
+
+    // A changed label must not replace a password.
+    scene.run("label configmap local --overwrite example.com/database=shared")?;
 
     // By the time that a later change has arrived, a fight would have shown.
-    for path in ["databases/local", "databases/shared"] {
+    for path in ["databases/default/local", "databases/default/shared"] {
         scene.dev.api.put(path, json!({ "password": "changed" }))?;
     }
     scene.cluster.await_secret("shared", &json!({ "password": "changed" }))?;

@@ -169,7 +169,8 @@ fn serve_shares_agents_pins_its_set_and_stops_cleanly() -> Result<()> {
 
 #[test]
 fn the_chart_has_the_crds_that_the_types_give() -> Result<()> {
-    let directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart/crds");
+    let directory =
+        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/chart/crds");
     let printed =
         std::process::Command::new(crate::program("hsm-operator")).arg("crds").output()?.stdout;
     let printed: serde_json::Value = serde_json::from_slice(&printed)?;

@@ -70,14 +70,9 @@ fn inputs(resource: &HSMSecret) -> Result<Vec<Input<'_>>, Invalid> {
     let parse = |field, text: &str| {
         text.parse().map_err(|invalid| Invalid::from(format!("{field} is no path: {invalid}")))
     };
-    if !spec.path.is_empty() {
-        inputs.push(Input { path: parse("path", &spec.path)?, optional: false, keys: &spec.keys });
-    } else if spec.sources.is_empty() {
-        inputs.push(Input {
-            path: parse("the resource's name", &resource.name_any())?,
-            optional: false,
-            keys: &spec.keys,
-        });
+    if let Some(path) = resource.own_path() {
+        let field = if spec.path.is_empty() { "the resource's name" } else { "path" };
+        inputs.push(Input { path: parse(field, path)?, optional: false, keys: &spec.keys });
     } else {
         Invalid::unless(
             spec.keys.is_empty() && spec.generate.is_none(),

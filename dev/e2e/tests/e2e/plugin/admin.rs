@@ -97,9 +97,13 @@ fn it_logs_in_by_the_kubeconfig() -> Result<()> {
     cluster.apply_hsm_secret("bytes", json!({}))?;
     let synced = eventually("it is synced", || cluster.get("secret", "bytes"))?;
     assert_eq!(synced["data"]["k"], shell.ok("base64 -w0 file")?);
+    cluster.apply_hsm_secret("named", json!({ "path": "a/b", "sources": [{ "path": "c" }] }))?;
     let policies = shell.ok("hsm migrate --dry-run | sed -n '/^---/,/^[.][.][.]/p'")?;
     cluster.kubectl_with_input(&["apply", "-f", "-"], &policies)?;
-    assert_eq!(cluster.get("hsmaccesspolicy", "sync-default")?["spec"]["paths"], json!(["bytes"]));
+    assert_eq!(
+        cluster.get("hsmaccesspolicy", "sync-default")?["spec"]["paths"],
+        json!(["a/b", "bytes", "c"])
+    );
 
     let own_token = "HSM_KUBERNETES_TOKEN_FILE=token hsm auth status";
     shell.refuses(own_token, "HSM_KUBERNETES_TOKEN_FILE")?;
