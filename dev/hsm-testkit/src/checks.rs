@@ -63,7 +63,7 @@ mod tests {
                 STANDARD_NO_PAD.encode(&value),
             ] {
                 ensure_refused(ensure_hidden(&printed, &[secret]), "a secret shows").unwrap();
-                ensure_hidden(&printed, &["hunter3"]).unwrap();
+                ensure_hidden(&printed, &["another"]).unwrap();
             }
         }
     }

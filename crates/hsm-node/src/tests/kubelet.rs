@@ -85,7 +85,7 @@ impl Plugin {
 
     async fn expect_withdrawal(&mut self) {
         assert_eq!(patiently(self.lists.message()).await.unwrap().unwrap().devices, []);
-        assert_eq!(self.allocate().await.unwrap_err().code(), tonic::Code::NotFound);
+        assert_eq!(self.allocate().await.unwrap_err().code(), tonic::Code::Unavailable);
     }
 }
 

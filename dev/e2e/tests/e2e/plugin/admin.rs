@@ -105,6 +105,8 @@ fn it_logs_in_by_the_kubeconfig() -> Result<()> {
         json!(["a/b", "bytes", "c"])
     );
 
+    cluster.kubectl(&["delete", "hsmsecret", "named"])?;
+
     let own_token = "HSM_KUBERNETES_TOKEN_FILE=token hsm auth status";
     shell.refuses(own_token, "HSM_KUBERNETES_TOKEN_FILE")?;
     shell.write("token", cluster.kubectl(&["create", "token", "default"])? + "\n")?;
