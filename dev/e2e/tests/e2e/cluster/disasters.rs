@@ -41,7 +41,8 @@ pub(super) fn restore_onto_a_new_stick(site: &Site, bus: &Bus, old: [(&str, u8);
     assert!(!text(&after["devices"]).contains("given-up"), "{after}");
     let (owner, other) = site.replicas()?;
     for replica in [owner, other] {
-        let api = site.session(&replica)?.api;
+        let session = site.session(&replica)?;
+        let api = &session.api;
         eventually("the replica serves the new set", || {
             ensure!(api.get("/hsm/devices")?.data(200)?["set"]["id"] == after["id"]);
             ensure!(api.read("moved")? == json!({ "k": "v" }));
