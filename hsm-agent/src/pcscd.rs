@@ -2,7 +2,9 @@
 
 use std::{
     convert::Infallible,
-    env, io,
+    env,
+    future::pending,
+    io,
     os::unix::process::{CommandExt, parent_id},
     path::Path,
     process::{self, Stdio},
@@ -11,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use hsm_daemon::remove_if_present;
+use hsm_pkcs11::{OpenError, Pkcs11Client};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     net::UnixStream,
@@ -24,6 +27,10 @@ const PID_FILE: &str = "/run/pcscd/pcscd.pid";
 const START_DEADLINE: Duration = Duration::from_secs(30);
 const STOP_DEADLINE: Duration = Duration::from_secs(3);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+/// The pauses between restarts that look for a reader.
+const FIRST_SEARCH: Duration = Duration::from_secs(4);
+const LONGEST_SEARCH: Duration = Duration::from_secs(60);
 
 pub(crate) struct Pcscd(Child);
 
@@ -54,11 +61,22 @@ impl Pcscd {
         Ok(Self(child))
     }
 
-    pub(crate) async fn keep_running(&mut self) -> Infallible {
+    /// Starts it again when it ends, and also while it shows no token. A reader that another pcscd
+    /// held at its start is never tried again, since no udev event reaches a pod.
+    pub(crate) async fn keep_running(&mut self, token: Option<&Pkcs11Client>) -> Infallible {
+        let mut pause = FIRST_SEARCH;
         loop {
-            let ended = self.0.wait().await.map_or_else(|it| it.to_string(), |it| it.to_string());
-            tracing::warn!(ended, "pcscd is started again");
-            sleep(RESTART_PAUSE).await;
+            tokio::select! {
+                ended = self.0.wait() => {
+                    let ended = ended.map_or_else(|it| it.to_string(), |it| it.to_string());
+                    tracing::warn!(ended, "pcscd is started again");
+                    sleep(RESTART_PAUSE).await;
+                }
+                () = found_no_token(token, pause) => {
+                    pause = LONGEST_SEARCH.min(2 * pause);
+                    self.stop().await;
+                }
+            }
             match Self::start().await {
                 Ok(next) => *self = next,
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "pcscd does not start"),
@@ -66,12 +84,22 @@ impl Pcscd {
         }
     }
 
-    /// Lets it release the reader. If it takes too long, dropping it kills it.
-    pub(crate) async fn stop(mut self) {
+    /// Lets it release the reader. If it takes too long, it is killed.
+    pub(crate) async fn stop(&mut self) {
         let pid = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         if pid.is_some_and(|pid| kill_process(pid, Signal::INT).is_ok()) {
             drop(timeout(STOP_DEADLINE, self.0.wait()).await);
         }
+        drop(self.0.kill().await);
+    }
+}
+
+/// Ends just after an attempt, so that a restart never cuts into the opening of a slow card.
+async fn found_no_token(token: Option<&Pkcs11Client>, pause: Duration) {
+    let Some(token) = token else { return pending().await };
+    sleep(pause).await;
+    while !matches!(token.next_opening().await, Err(OpenError::NoToken { .. })) {
+        sleep(RESTART_PAUSE).await;
     }
 }
 

@@ -68,14 +68,14 @@ pub(crate) async fn run(token: Token, args: Serve, stop: Stop) -> Result<()> {
         ended = announce => ended,
         served = hsm_remote::serve(agent.device.clone(), listener, tls, stop.cancelled()) => served.map_err(Into::into),
         served = serve_probes(probes, agent.clone()) => served.context("the health endpoint has failed"),
-        Some(never) = async { Some(pcscd.as_mut()?.keep_running().await) } => match never {},
+        Some(never) = async { Some(pcscd.as_mut()?.keep_running(agent.token.as_deref()).await) } => match never {},
     };
     if let Some(token) = &agent.token
         && let Err(error) = token.close().await
     {
         tracing::warn!(%error, "the token was not closed");
     }
-    if let Some(pcscd) = pcscd {
+    if let Some(pcscd) = &mut pcscd {
         pcscd.stop().await;
     }
     result

@@ -17,7 +17,7 @@ pub use action::{Action, Call, Change, Event, LinkId};
 pub use edit::{Condition, Edit, Patch};
 pub use error::{Error, SetRefusal};
 pub use mirror::{Mirror, Seed};
-pub use report::{Advice, CopyState, DeviceReport, Member, Report, Standing};
+pub use report::{Advice, Backlog, CopyState, DeviceReport, Member, Report, Standing};
 pub use request::{
     Found, Listing, MAX_HISTORY, Reply, Request, RequestId, SetChange, Staleness, Written,
 };

@@ -127,6 +127,16 @@ pub enum Standing {
     Outdated,
 }
 
+/// How far one device is from the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The records in which it differs.
+    pub records: usize,
+    /// Those of them that are being written just now.
+    pub in_flight: usize,
+}
+
 /// How one member stands with the newest copy of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

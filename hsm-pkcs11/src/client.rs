@@ -71,6 +71,14 @@ impl Pkcs11Client {
         outcome.unwrap_or_else(|| Err(OpenError::Token("its thread has ended".into())))
     }
 
+    /// Waits for the next attempt to open the token, which for one that is open is its next scrub.
+    pub async fn next_opening(&self) -> Result<(), OpenError> {
+        let mut opening = self.opening.clone();
+        opening.mark_unchanged();
+        let outcome = opening.changed().await.ok().and_then(|()| opening.borrow().clone());
+        outcome.unwrap_or_else(|| Err(OpenError::Token("its thread has ended".into())))
+    }
+
     /// For how long the module has been stuck in one call, if it hangs. Only a new process frees it.
     pub fn hung_for(&self) -> Option<Duration> {
         Some(self.pulse.silence()).filter(|silence| *silence > self.hang_after)

@@ -28,9 +28,10 @@ pub struct Pkcs11Config {
     /// A file that the agents of one machine share, so that their USB cards are written one after
     /// another and a power cut can damage only one.
     pub write_lock: Option<PathBuf>,
-    /// How often the token is read again, to find what has decayed. A day by default.
+    /// How often the token is read again, to find what has decayed, less up to a tenth. A day by default.
     pub scrub_interval: Duration,
-    /// After how long in one call the module counts as hung. 20 seconds by default.
+    /// After how long in one call the module counts as hung. 20 seconds by default. A call that
+    /// may read a whole card gets six times as long.
     pub hang_after: Duration,
     /// Whether to leave the token exactly as it is: no change, no clearing up, and no new PIN.
     pub read_only: bool,

@@ -11,7 +11,8 @@ use crate::{
     OpenError, PinSource, Pins, Pkcs11Config,
     attempts::{Attempts, Role},
     lag::Lag,
-    module::{FaultKind, Module, TokenFacts, Tries},
+    module::{Fault, FaultKind, Module, TokenFacts, Tries},
+    turn::Turn,
 };
 
 /// When the token's thread last got anywhere. Others read it, to tell that a call hangs.
@@ -24,7 +25,14 @@ impl Pulse {
     }
 
     pub(crate) fn beat(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        self.excuse(Duration::ZERO);
+    }
+
+    /// No silence counts until this much time has passed.
+    fn excuse(&self, time: Duration) {
+        let now = Instant::now();
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
+            now.checked_add(time).unwrap_or(now);
     }
 
     pub(crate) fn silence(&self) -> Duration {
@@ -46,12 +54,17 @@ pub(crate) struct Connection {
     /// The PINs that were last acted on.
     followed: Option<Pins>,
     lag: Lag,
+    /// How much longer than any other a call may take that reads the whole card.
+    slow_call: Duration,
+    pub(crate) turn: Turn,
 }
 
 impl Connection {
     pub(crate) fn new(module: Box<dyn Module>, config: &Pkcs11Config, pulse: Pulse) -> Self {
         Self {
             module,
+            turn: Turn::new(config.write_lock.clone(), pulse.clone()),
+            slow_call: config.hang_after.saturating_mul(5),
             pulse,
             facts: TokenFacts::default(),
             source: config.pins.clone(),
@@ -72,6 +85,37 @@ impl Connection {
         &mut *self.module
     }
 
+    /// The module, for a call in which OpenSC may read every object of a card.
+    pub(crate) fn slow_call(&mut self) -> &mut dyn Module {
+        self.pulse.excuse(self.slow_call);
+        &mut *self.module
+    }
+
+    pub(crate) fn check_present(&mut self) -> Result<(), Fault> {
+        self.call().check_present()?;
+        // Its module answers for the slot and the session by itself.
+        if self.facts.is_yubihsm() { self.call().ping() } else { Ok(()) }
+    }
+
+    /// A card answers before its last sector is in the flash, but takes no command until it is.
+    pub(crate) fn flush(&mut self) -> Result<(), Fault> {
+        if !self.facts.is_opensc() {
+            return Ok(());
+        }
+        match self.call().ping() {
+            Err(fault) if fault.kind == FaultKind::Unsupported => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// From OpenSC 0.24 on, a write without a login would fail in silence.
+    pub(crate) fn check_logged_in(&mut self) -> Result<(), Fault> {
+        if self.facts.needs_restart_to_verify() && !self.call().is_logged_in()? {
+            return Err(Fault::new(FaultKind::Disconnected, "the card has ended the login"));
+        }
+        Ok(())
+    }
+
     pub(crate) fn close(&mut self) {
         self.formerly_accepted = self.accepted.take().or(self.formerly_accepted.take());
         self.call().disconnect();
@@ -80,7 +124,12 @@ impl Connection {
     /// Starts the module anew, and logs in.
     pub(crate) fn open(&mut self) -> Result<(), OpenError> {
         self.close();
-        self.facts = self.call().connect()?;
+        self.facts = self.slow_call().connect()?;
+        if self.facts.is_yubihsm() {
+            // It states the lengths of the password, but the PIN begins with the key's id.
+            let stated = self.facts.pin_bytes.take();
+            self.facts.pin_bytes = stated.map(|it| it.start() + 4..=it.end() + 4);
+        }
         let pins = self.pins()?;
         let tries = self.call().pin_tries()?;
         self.attempts.review(tries, |role| match role {
@@ -154,7 +203,7 @@ impl Connection {
         self.check_length(new)?;
         self.call().set_pin(old, new)?;
         self.accepted = Some(new.clone());
-        Ok(())
+        Ok(self.flush()?)
     }
 
     fn configured(&self) -> Result<Pins, OpenError> {
@@ -186,7 +235,7 @@ impl Connection {
             _ => self.check_length(pin)?,
         }
         self.attempts.begin(role, tries)?;
-        match self.call().log_in(pin) {
+        match self.slow_call().log_in(pin) {
             Ok(()) => {
                 self.accepted = Some(pin.clone());
                 self.attempts.forget()

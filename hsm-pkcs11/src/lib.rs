@@ -9,6 +9,8 @@ mod files;
 mod lag;
 mod module;
 mod profile;
+mod suspects;
+mod turn;
 mod volume;
 mod worker;
 

@@ -66,7 +66,7 @@ pub(crate) struct Limits {
 }
 
 impl Profile {
-    fn of(token: &TokenFacts) -> Self {
+    pub(crate) fn of(token: &TokenFacts) -> Self {
         let says = |word| {
             [&token.manufacturer, &token.model].iter().any(|it| it.to_lowercase().contains(word))
         };

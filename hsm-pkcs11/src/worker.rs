@@ -1,7 +1,6 @@
 //! The thread that owns the token.
 
 use std::{
-    fs::File,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         mpsc::{Receiver, RecvTimeoutError},
@@ -9,13 +8,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hsm_core::{DeviceError, DeviceId, DeviceInfo, Fence, Ledger, Pin, Record, RecordKey, Stamp};
+use hsm_core::{
+    DeviceError, DeviceId, DeviceInfo, Fence, Ledger, Pin, Record, RecordKey, Stamp, random_bytes,
+};
 use tokio::sync::watch;
 
 use crate::{
     OpenError, Pkcs11Config,
     connection::Connection,
     module::{Fault, FaultKind},
+    suspects::{PROBATION, Suspects},
     volume::{Census, Volume},
 };
 
@@ -27,9 +29,6 @@ const RETRY_ABSENT: Duration = Duration::from_secs(4);
 
 /// The same for a token that fails after the login, since each login writes to its flash.
 const RETRY_FAILING: Duration = Duration::from_secs(64);
-
-/// How long a card waits for its turn before it concludes that another agent hangs.
-const TURN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
@@ -62,6 +61,7 @@ pub(crate) struct Worker {
     volume: Option<Volume>,
     /// The census of the token that was last open, for when it returns.
     census: Option<Census>,
+    suspects: Suspects,
     memory: Memory,
     info: watch::Sender<DeviceInfo>,
     opening: watch::Sender<Opening>,
@@ -74,6 +74,7 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn new(config: Pkcs11Config, token: Connection, memory: Memory) -> Self {
         Self {
+            suspects: Suspects::new(config.census_dir.clone()),
             config,
             token,
             volume: None,
@@ -114,7 +115,7 @@ impl Worker {
 
     fn upkeep(&mut self) {
         if self.volume.is_some() {
-            match self.token.call().check_present() {
+            match self.token.check_present() {
                 Ok(()) => self.token.follow_pins(),
                 Err(fault) => {
                     tracing::warn!(%fault, "the token is gone");
@@ -170,7 +171,7 @@ impl Worker {
         if let Some(earlier) = &self.volume {
             volume.follow(earlier);
         }
-        self.info.send_replace(volume.info(&self.token.facts));
+        self.info.send_replace(self.describe(&volume));
         let mut memory = self.memory.lock();
         let served = memory.as_mut().ok().filter(|served| served.holds_the_same_as(&ledger));
         let same = served.map(|served| served.set_capacity(volume.capacity())).is_some();
@@ -178,7 +179,10 @@ impl Worker {
             *memory = Ok(ledger);
         }
         self.volume = Some(volume);
-        self.next_reading = Instant::now().checked_add(self.config.scrub_interval);
+        // Agents that start together would otherwise all be busy at the same time each day.
+        let [chance] = random_bytes();
+        let interval = self.config.scrub_interval;
+        self.next_reading = Instant::now().checked_add(interval - interval / 2560 * chance.into());
         self.pause = UPKEEP;
         same
     }
@@ -247,8 +251,14 @@ impl Worker {
 
     fn publish_info(&self) {
         if let Some(volume) = &self.volume {
-            self.info.send_replace(volume.info(&self.token.facts));
+            self.info.send_replace(self.describe(volume));
         }
+    }
+
+    fn describe(&self, volume: &Volume) -> DeviceInfo {
+        let mut info = volume.info(&self.token.facts);
+        info.suspect = volume.card_id().is_some_and(|id| self.suspects.probation(id) > 0);
+        info
     }
 
     /// Refuses a change before it begins, which spares a full disk the next login.
@@ -290,12 +300,12 @@ impl Worker {
         change: impl Fn(&mut Volume, &mut Connection) -> Result<(), Fault>,
     ) -> Result<(), DeviceError> {
         self.check_writable()?;
-        let _turn = self.take_turn();
         let mut may_retry = true;
         loop {
-            let volume = self.volume.as_mut().ok_or(DeviceError::Late)?;
-            let Err(fault) = change(volume, &mut self.token) else { return Ok(()) };
-            let needed = volume.capacity().map_or(1, |room| room.objects_for(bytes));
+            let room = self.volume.as_ref().ok_or(DeviceError::Late)?.capacity();
+            let ready = if may_retry { self.token.check_logged_in() } else { Ok(()) };
+            let Err(fault) = ready.and_then(|()| self.attempt(&change)) else { return Ok(()) };
+            let needed = room.map_or(1, |room| room.objects_for(bytes));
             tracing::warn!(%fault, "a change failed, so the token is read again");
             match (fault.kind, self.reload()) {
                 // Some tokens drop a login that has been idle.
@@ -311,31 +321,38 @@ impl Worker {
         }
     }
 
+    /// Makes a change once. A card waits for its turn, and is suspect until the change has ended.
+    fn attempt(
+        &mut self,
+        change: impl Fn(&mut Volume, &mut Connection) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let volume = self.volume.as_mut().ok_or_else(|| Fault::other("the token is closed"))?;
+        let card = volume.card_id();
+        let probation = card.map_or(0, |id| self.suspects.probation(id));
+        volume.limits.verify_after_restart =
+            probation > 0 || self.token.facts.needs_restart_to_verify();
+        if volume.limits.tears {
+            self.token.turn.take();
+        }
+        // It is noted first, since the cut may end this process too.
+        card.into_iter().for_each(|id| self.suspects.note(id, PROBATION));
+        let outcome = change(volume, &mut self.token);
+        self.token.turn.give_up();
+        let is_harmless = outcome.is_ok() || probation == 0 && self.token.check_present().is_ok();
+        if let Some(id) = card.filter(|_| is_harmless) {
+            self.suspects.note(id, probation.saturating_sub(1));
+        }
+        if probation > 0 {
+            self.publish_info();
+        }
+        outcome
+    }
+
     fn commit(&mut self, record: impl FnOnce(&mut Ledger)) -> Result<(), DeviceError> {
         let capacity = self.volume.as_ref().and_then(Volume::capacity);
         self.memory.with(|ledger| {
             record(ledger);
             ledger.set_capacity(capacity);
         })
-    }
-
-    /// Locks the file that the cards of one machine share, until the result is dropped.
-    fn take_turn(&self) -> Option<File> {
-        let is_card = self.volume.as_ref()?.limits.tears;
-        let path = self.config.write_lock.as_ref().filter(|_| is_card)?;
-        let file = File::options().create(true).append(true).open(path);
-        let file = file
-            .inspect_err(|error| tracing::warn!(%error, ?path, "writing without the write lock"))
-            .ok()?;
-        let began = Instant::now();
-        while file.try_lock().is_err() {
-            if began.elapsed() > TURN_PATIENCE {
-                tracing::warn!(?path, "writing without the write lock, which another agent keeps");
-                return None;
-            }
-            self.token.pulse.beat();
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        Some(file)
     }
 }

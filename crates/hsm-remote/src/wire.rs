@@ -169,6 +169,8 @@ impl From<DeviceInfo> for proto::InfoReply {
             key_protection: protection.into(),
             ghosts: info.ghosts,
             slot: info.slot,
+            suspect: info.suspect,
+            restarts_to_verify: info.restarts_to_verify,
         }
     }
 }
@@ -191,6 +193,8 @@ impl From<proto::InfoReply> for DeviceInfo {
         info.profile = reply.profile;
         info.ghosts = reply.ghosts;
         info.slot = reply.slot;
+        info.suspect = reply.suspect;
+        info.restarts_to_verify = reply.restarts_to_verify;
         info
     }
 }

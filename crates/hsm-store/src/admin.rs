@@ -8,7 +8,7 @@ use hsm_mirror::{Mirror, Request};
 use tokio::time::timeout;
 
 use crate::{
-    Advice, CopyState, Error, Report, SetChange, Store,
+    Advice, Backlog, CopyState, Error, Report, SetChange, Store,
     driver::{Command, Device, QUERY_DEADLINE, bounded},
 };
 
@@ -49,6 +49,11 @@ impl Store {
     /// For each device of the set that has been heard: the records in which it is behind.
     pub async fn lag(&self) -> Result<PerDevice<usize>, Error> {
         self.look(|mirror| named(mirror, mirror.lag())).await
+    }
+
+    /// As [`Store::lag`], and how much of that is being written just now.
+    pub async fn backlog(&self) -> Result<PerDevice<Backlog>, Error> {
+        self.look(|mirror| named(mirror, mirror.backlog())).await
     }
 
     /// What the user must do for a healthy set, as last heard, in the order in which to do it.

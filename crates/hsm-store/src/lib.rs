@@ -16,8 +16,8 @@ mod tests;
 pub use binding::Binding;
 pub use builder::StoreBuilder;
 pub use hsm_mirror::{
-    Advice, Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing, MAX_HISTORY,
-    Member, Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
+    Advice, Backlog, Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing,
+    MAX_HISTORY, Member, Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
 };
 pub use migration::{MigrationDevice, MigrationPlan};
 pub use pin::{PinError, PinPlan, PinRecord, PinRotation, RecordError};

@@ -70,12 +70,16 @@ async fn a_socket_that_another_daemon_holds_is_left_alone() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn opensc_with_no_reader_waits_and_provisions_nothing() -> Result<()> {
+async fn opensc_with_no_reader_provisions_nothing_and_has_pcscd_look_again() -> Result<()> {
     let mut rig = rig()?;
     rig.module = "opensc-pkcs11.so".into();
     let mut agent = rig.launch(&["--pcscd", "--provision=stick", "--wait-for-token"])?;
     agent.await_readiness(503, "no token matches")?;
-    listener(&rig)?;
+    let first = eventually("pcscd listens", || listener(&rig))?;
+    eventually("another pcscd looks for readers", || {
+        ensure!(listener(&rig)? != first);
+        Ok(())
+    })?;
     assert!(!rig.file("state/provisioning").exists());
     Ok(())
 }

@@ -97,6 +97,10 @@ pub struct DeviceInfo {
     pub key_protection: KeyProtection,
     /// Objects that can be neither read nor removed, and take up room.
     pub ghosts: u64,
+    /// Whether it lost power in mid-change, so that its changes are verified in a new session.
+    pub suspect: bool,
+    /// Whether its module must be restarted to verify each change, which is slow.
+    pub restarts_to_verify: bool,
 }
 
 /// Where the key that encrypts a device's records comes from.

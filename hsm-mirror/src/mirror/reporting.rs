@@ -6,7 +6,9 @@ use super::{
     Mirror,
     votes::{Grade, writes_alone},
 };
-use crate::{CopyState, DeviceReport, Error, LinkId, Report, Standing, Verdict, link::Link};
+use crate::{
+    Backlog, CopyState, DeviceReport, Error, LinkId, Report, Standing, Verdict, link::Link,
+};
 
 impl Mirror {
     /// The set and its devices, as last heard. Its cost does not grow with the number of secrets.
@@ -41,17 +43,27 @@ impl Mirror {
     /// For each device of the set that has been heard: the records in which it differs from the
     /// rest. This looks at every record.
     pub fn lag(&self) -> Vec<Option<usize>> {
-        let mut lag: Vec<_> =
-            self.links.iter().map(|link| is_of_the_set(link).then_some(0)).collect();
+        self.backlog().into_iter().map(|backlog| Some(backlog?.records)).collect()
+    }
+
+    /// As [`Mirror::lag`], and how much of that is being written just now.
+    pub fn backlog(&self) -> Vec<Option<Backlog>> {
+        let mut backlogs: Vec<_> =
+            self.links.iter().map(|link| is_of_the_set(link).then(Backlog::default)).collect();
         for key in self.known_keys() {
             let current = self.current_copy(&key);
-            for (link, lag) in self.links.iter().zip(&mut lag) {
-                if let Some(lag) = lag.as_mut().filter(|_| !self.is_current(link, &key, current)) {
-                    *lag += 1;
+            // Until a write has its quorum, it is the quickest device that differs.
+            let is_in_flight = self.links.iter().any(|link| link.is_pending(&key));
+            for (link, backlog) in self.links.iter().zip(&mut backlogs) {
+                if let Some(backlog) =
+                    backlog.as_mut().filter(|_| !self.is_current(link, &key, current))
+                {
+                    backlog.records += 1;
+                    backlog.in_flight += usize::from(is_in_flight);
                 }
             }
         }
-        lag
+        backlogs
     }
 
     /// For each device that is a member, or may be one: how it stands with this path.

@@ -154,6 +154,7 @@ impl From<Error> for Fault {
             PinLocked => FaultKind::Locked,
             DeviceMemory => FaultKind::OutOfMemory,
             FunctionNotSupported
+            | RandomNoRng
             | MechanismInvalid
             | MechanismParamInvalid
             | CurveNotSupported

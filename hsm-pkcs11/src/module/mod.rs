@@ -26,6 +26,10 @@ pub(crate) trait Module: Send {
     fn disconnect(&mut self);
     /// Asks the slot and the session: the token's own answers may come from a cache.
     fn check_present(&mut self) -> Result<(), Fault>;
+    /// Sends the token a command that no module can answer for it, and that changes nothing.
+    fn ping(&mut self) -> Result<(), Fault>;
+    /// Whether the login still holds. On a card, another process can end it.
+    fn is_logged_in(&mut self) -> Result<bool, Fault>;
     fn pin_tries(&mut self) -> Result<Tries, Fault>;
     fn log_in(&mut self, pin: &Pin) -> Result<(), Fault>;
     fn set_pin(&mut self, old: &Pin, new: &Pin) -> Result<(), Fault>;
@@ -61,6 +65,10 @@ pub(crate) struct TokenFacts {
 impl TokenFacts {
     pub(crate) fn is_opensc(&self) -> bool {
         self.library.contains("OpenSC")
+    }
+
+    pub(crate) fn is_yubihsm(&self) -> bool {
+        self.model.to_lowercase().contains("yubihsm")
     }
 
     pub(crate) fn needs_restart_to_verify(&self) -> bool {

@@ -9,7 +9,7 @@ use cryptoki::{
         elliptic_curve::{EcKdf, Ecdh1DeriveParams},
     },
     object::{Attribute, AttributeType, KeyType, ObjectClass, ObjectHandle},
-    session::{Session, UserType},
+    session::{Session, SessionState, UserType},
     slot::{Slot, TokenInfo},
     types::AuthPin,
 };
@@ -200,6 +200,14 @@ impl Module for RealModule {
         }
         open.session.get_session_info()?;
         Ok(())
+    }
+
+    fn ping(&mut self) -> Result<(), Fault> {
+        Ok(self.open()?.session.generate_random_slice(&mut [0; 8])?)
+    }
+
+    fn is_logged_in(&mut self) -> Result<bool, Fault> {
+        Ok(self.open()?.session.get_session_info()?.session_state() == SessionState::RwUser)
     }
 
     fn pin_tries(&mut self) -> Result<Tries, Fault> {

@@ -9,6 +9,7 @@ use std::{
 use hsm_core::{Pin, random_bytes};
 use zeroize::Zeroizing;
 
+use super::sectors::Sectors;
 use crate::{
     OpenError,
     module::{Class, Fault, FaultKind, Handle, Module, Object, TokenFacts, Tries},
@@ -29,9 +30,19 @@ pub(super) struct Chip {
     /// The minor version of OpenSC.
     pub(super) opensc: u8,
     pub(super) derives_keys: bool,
-    /// A longer value is cut without a word.
+    /// A longer value is refused; from OpenSC 0.24, it is cut without a word.
     pub(super) object_bytes: usize,
     pub(super) memory_bytes: usize,
+    /// With these, the flash leaks as a real Pico's does.
+    pub(super) sectors: Option<Sectors>,
+    /// What takes back the last write, until another command shows that it has reached the flash.
+    unflushed: Option<Undo>,
+    /// It was torn by a cut, and since then says OK to a create and keeps nothing.
+    pub(super) forgets: bool,
+    /// It is a YubiHSM instead, whose module never asks it whether it is there.
+    pub(super) is_yubihsm: bool,
+    /// How long the module takes to start.
+    pub(super) start: Duration,
     pub(super) plugged: bool,
     /// Counts the times that the card lost power. A session from an earlier one is void.
     pub(super) life: u32,
@@ -62,6 +73,14 @@ pub(super) enum Cut {
     Torn,
     /// Either leaves a ghost with no label.
     Mangled,
+    /// As `Before`, and so soon after the last write's answer that this is undone.
+    Unflushed,
+}
+
+#[derive(Clone)]
+enum Undo {
+    Create([u8; 8]),
+    Destroy(usize, Stored),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,6 +132,11 @@ impl Card {
             derives_keys: true,
             object_bytes: 1024,
             memory_bytes: usize::MAX,
+            sectors: None,
+            unflushed: None,
+            forgets: false,
+            is_yubihsm: false,
+            start: Duration::ZERO,
             plugged: true,
             life: 0,
             logged_in: false,
@@ -150,6 +174,21 @@ impl From<Chip> for Card {
 impl Chip {
     pub(super) fn pull(&mut self) {
         (self.plugged, self.logged_in, self.life) = (false, false, self.life + 1);
+        self.unflushed = None;
+    }
+
+    pub(super) fn lose_power(&mut self, cut: Cut) {
+        match self.unflushed.take().filter(|_| cut == Cut::Unflushed) {
+            Some(Undo::Create(id)) => self.flash.retain(|stored| stored.id != id),
+            Some(Undo::Destroy(at, stored)) => self.flash.insert(at, stored),
+            None => {}
+        }
+        self.pull();
+    }
+
+    /// From 0.24, OpenSC drops the card's answer to a write.
+    fn failure<T>(&self, claim: T, fault: Fault) -> Result<T, Fault> {
+        if self.opensc >= 24 { Ok(claim) } else { Err(fault) }
     }
 
     fn write_fails(&mut self) -> bool {
@@ -196,10 +235,15 @@ impl Reader {
     ) -> Result<T, Fault> {
         let cut = self.begin();
         let mut chip = self.card.chip();
-        let reaches = chip.plugged && self.session == Some(chip.life) && cut != Some(Cut::Before);
-        let result = if reaches { effect(&mut chip, cut) } else { Err(gone()) };
-        if cut.is_some() {
-            chip.pull();
+        let is_sent = !matches!(cut, Some(Cut::Before | Cut::Unflushed));
+        let result = if chip.plugged && self.session == Some(chip.life) && is_sent {
+            chip.unflushed = None;
+            effect(&mut chip, cut)
+        } else {
+            Err(gone())
+        };
+        if let Some(cut) = cut {
+            chip.lose_power(cut);
             return Err(Fault::other("the reader has failed"));
         }
         result
@@ -212,9 +256,26 @@ impl Reader {
         self.on_card(|chip, cut| if chip.logged_in { effect(chip, cut) } else { Err(gone()) })
     }
 
+    /// As `as_user`, for a write whose failure a later OpenSC hides behind this answer.
+    fn writing<T>(
+        &self,
+        claim: T,
+        effect: impl FnOnce(&mut Chip, Option<Cut>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.on_card(|chip, cut| {
+            if !chip.logged_in {
+                return chip.failure(claim, gone());
+            }
+            if chip.write_fails() {
+                return chip.failure(claim, Fault::other("the write has failed"));
+            }
+            effect(chip, cut)
+        })
+    }
+
     fn cached(&self, object: Handle) -> Result<&Stored, Fault> {
-        if self.begin().is_some() {
-            self.card.chip().pull();
+        if let Some(cut) = self.begin() {
+            self.card.chip().lose_power(cut);
             return Err(Fault::other("the reader has failed"));
         }
         self.cache.get(&object).ok_or_else(|| Fault::other("no such handle"))
@@ -226,49 +287,50 @@ impl Reader {
         self.last_handle
     }
 
-    fn write(&mut self, mut object: Stored) -> Result<Handle, Fault> {
-        let visible = self.as_user(|chip, cut| {
+    /// The cache gets what was sent, whatever the card has made of it.
+    fn write(&mut self, sent: Stored) -> Result<Handle, Fault> {
+        let (mut object, bytes) = (sent.clone(), sent.value.as_ref().map_or(0, Vec::len));
+        let visible = self.writing(true, |chip, cut| {
             let used: usize = chip.flash.iter().flat_map(|it| &it.value).map(Vec::len).sum();
-            if used + object.value.as_ref().map_or(0, Vec::len) > chip.memory_bytes {
+            if used + bytes > chip.memory_bytes {
                 return Err(Fault::new(FaultKind::OutOfMemory, "out of memory"));
             }
-            if chip.write_fails() {
-                return if chip.opensc >= 24 {
-                    Ok(true)
-                } else {
-                    Err(Fault::other("the write has failed"))
-                };
+            if chip.forgets {
+                return Ok(true);
             }
-            let keep = |value: &mut Vec<u8>| {
-                value.truncate(if cut == Some(Cut::Torn) {
-                    value.len() / 2
-                } else {
-                    chip.object_bytes
-                });
-            };
-            object.value.iter_mut().for_each(keep);
+            if bytes > chip.object_bytes {
+                chip.failure((), Fault::other("the value is too long"))?;
+            }
+            if chip.sectors.as_mut().is_some_and(|it| !it.create(object.id, bytes)) {
+                return chip.failure(true, Fault::other("the flash is used up"));
+            }
+            let kept = if cut == Some(Cut::Torn) { bytes / 2 } else { chip.object_bytes };
+            object.value.iter_mut().for_each(|value| value.truncate(kept));
             object.value.take_if(|value| value.is_empty() || cut == Some(Cut::Mangled));
             object.label.take_if(|_| cut == Some(Cut::Mangled));
-            chip.flash.push(object.clone());
+            chip.unflushed = Some(Undo::Create(object.id));
+            chip.flash.push(object);
             Ok(chip.flash.len() <= VISIBLE)
         })?;
-        Ok(if visible { self.keep(object) } else { 0 })
+        Ok(if visible { self.keep(sent) } else { 0 })
     }
 }
 
 impl Module for Reader {
     fn connect(&mut self) -> Result<TokenFacts, OpenError> {
-        let cut = self.begin();
+        let (cut, start) = (self.begin(), self.card.chip().start);
+        std::thread::sleep(start);
         let mut chip = self.card.chip();
-        if cut.is_some() {
-            chip.pull();
+        if let Some(cut) = cut {
+            chip.lose_power(cut);
         }
         if !chip.plugged {
             return Err(OpenError::NoToken { selector: Default::default(), present: Vec::new() });
         }
         chip.counts.sessions += 1;
         self.session = Some(chip.life);
-        let facts = TokenFacts {
+        chip.unflushed = None;
+        let pico = TokenFacts {
             manufacturer: "Pol Henarejos".into(),
             serial: "ESPICOHSMTR".into(),
             library: "OpenSC Project".into(),
@@ -276,6 +338,12 @@ impl Module for Reader {
             pin_bytes: Some(6..=15),
             ..TokenFacts::default()
         };
+        let yubihsm = TokenFacts {
+            model: "YubiHSM".into(),
+            pin_bytes: Some(8..=64),
+            ..TokenFacts::default()
+        };
+        let facts = if chip.is_yubihsm { yubihsm } else { pico };
         let newest: Vec<_> = chip.flash.iter().rev().take(VISIBLE).cloned().collect();
         drop(chip);
         for object in newest {
@@ -294,7 +362,16 @@ impl Module for Reader {
 
     fn check_present(&mut self) -> Result<(), Fault> {
         let chip = self.card.chip();
-        (chip.plugged && self.session == Some(chip.life)).then_some(()).ok_or_else(gone)
+        let is_there = chip.plugged && self.session == Some(chip.life);
+        (is_there || chip.is_yubihsm).then_some(()).ok_or_else(gone)
+    }
+
+    fn ping(&mut self) -> Result<(), Fault> {
+        self.on_card(|_, _| Ok(()))
+    }
+
+    fn is_logged_in(&mut self) -> Result<bool, Fault> {
+        self.on_card(|chip, _| Ok(chip.logged_in))
     }
 
     fn pin_tries(&mut self) -> Result<Tries, Fault> {
@@ -316,8 +393,8 @@ impl Module for Reader {
 
     fn find_objects(&mut self) -> Result<Vec<Handle>, Fault> {
         // With the card cut off in this very call, a real search comes back empty, and says OK.
-        if self.begin().is_some() {
-            self.card.chip().pull();
+        if let Some(cut) = self.begin() {
+            self.card.chip().lose_power(cut);
             return Ok(Vec::new());
         }
         Ok(self.cache.keys().copied().collect())
@@ -347,15 +424,11 @@ impl Module for Reader {
 
     fn destroy(&mut self, object: Handle) -> Result<(), Fault> {
         let cached = self.cache.get(&object).filter(|it| it.value.is_some()).map(|it| it.id);
-        self.as_user(|chip, cut| {
-            let id = cached.ok_or_else(|| Fault::other("a ghost"))?;
-            if chip.write_fails() {
-                return if chip.opensc >= 24 {
-                    Ok(())
-                } else {
-                    Err(Fault::other("the write has failed"))
-                };
-            }
+        let id = cached.ok_or_else(|| Fault::other("a ghost"))?;
+        self.writing((), |chip, cut| {
+            let at = chip.flash.iter().position(|stored| stored.id == id);
+            chip.unflushed = at.map(|at| Undo::Destroy(at, chip.flash[at].clone()));
+            chip.sectors.iter_mut().for_each(|sectors| sectors.destroy(id));
             chip.flash.retain_mut(|stored| {
                 let is_left = matches!(cut, Some(Cut::Torn | Cut::Mangled));
                 stored.value.take_if(|_| stored.id == id);

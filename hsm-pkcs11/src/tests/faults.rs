@@ -111,18 +111,24 @@ async fn reads_cost_no_call_and_any_number_of_changes_one_session() {
 
 #[tokio::test]
 async fn a_dropped_login_fails_neither_a_read_nor_a_write() {
-    let (card, client, [db, _]) = with_two(10).await;
-    card.chip().logged_in = false;
-    assert!(holds(&client, &db).await);
-    let new = record("db", 3000);
-    store(&client, &new).await.unwrap();
-    assert!(holds(&client, &new).await);
+    for opensc in [23, 26] {
+        let (card, client, [db, _]) = with_two(10).await;
+        card.chip().opensc = opensc;
+        client.scrub().await.unwrap();
+        card.chip().logged_in = false;
+        assert!(holds(&client, &db).await);
+        let new = record("db", 3000);
+        store(&client, &new).await.unwrap();
+        assert!(holds(&client, &new).await && !client.info().await.unwrap().suspect);
+    }
 }
 
 #[tokio::test]
 async fn a_write_that_the_card_cannot_take_names_the_cause_and_keeps_the_old_value() {
     let (card, client, [db, _]) = with_two(10).await;
     let flash = card.chip().flash.clone();
+    card.chip().opensc = 26;
+    client.scrub().await.unwrap();
     card.chip().object_bytes = 600;
     let cut = store(&client, &record("db", 3000)).await;
     assert!(

@@ -8,3 +8,5 @@ mod migration;
 mod pico;
 mod pins;
 mod power_cuts;
+mod sectors;
+mod sticks;

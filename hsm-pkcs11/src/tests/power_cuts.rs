@@ -8,7 +8,7 @@ use super::{
 };
 use crate::Pkcs11Client;
 
-const CUTS: [Cut; 4] = [Cut::Before, Cut::After, Cut::Torn, Cut::Mangled];
+const CUTS: [Cut; 5] = [Cut::Before, Cut::After, Cut::Torn, Cut::Mangled, Cut::Unflushed];
 const LATER: Epoch = Epoch { number: 2, owner: 1 };
 
 #[derive(Clone, Debug)]
@@ -57,6 +57,11 @@ async fn attempt(original: &Seat, change: &Change, arm: impl FnOnce(&Seat)) -> (
     arm(&seat);
     let acknowledged = make(&client, change).await.is_ok();
     client.close().await.unwrap();
+    // The power may also fail just after the answer.
+    if acknowledged {
+        seat.card.chip().lose_power(Cut::Unflushed);
+        seat.card.chip().plugged = true;
+    }
     (seat, acknowledged)
 }
 

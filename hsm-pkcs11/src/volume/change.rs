@@ -80,7 +80,7 @@ impl Volume {
             }
         }
         self.live.remove(&tag);
-        Ok(())
+        token.flush()
     }
 
     fn write(&mut self, token: &mut Connection, tag: Tag, plain: &[u8]) -> Result<(), Fault> {
@@ -113,7 +113,7 @@ impl Volume {
         self.retire(token, &outdated)?;
         self.sweep(token, tag, Some(generation))?;
         self.live.insert(tag, live);
-        Ok(())
+        token.flush()
     }
 
     fn next_generation(&self, tag: Tag) -> Result<u32, Fault> {
@@ -209,8 +209,13 @@ impl Volume {
     pub(super) fn restart(&mut self, token: &mut Connection) -> Result<(), Fault> {
         // The old handles may name other objects in the new session.
         self.shelf = Shelf::default();
+        // This can take a minute, in which other cards may be written.
+        let had_turn = token.turn.give_up();
         token.open().map_err(|error| Fault::new(FaultKind::Disconnected, error.to_string()))?;
         self.shelf = Shelf::list(token)?;
+        if had_turn {
+            token.turn.take();
+        }
         Ok(())
     }
 }

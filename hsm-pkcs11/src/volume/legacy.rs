@@ -52,6 +52,6 @@ impl Volume {
                 return Err(Fault::other("an object that it destroyed is still there"));
             }
         }
-        Ok(())
+        token.flush()
     }
 }

@@ -109,7 +109,7 @@ impl Volume {
         }
         let legacy = volume.read_legacy(token)?;
         // A module may answer from its cache after the card is pulled.
-        token.call().check_present()?;
+        token.check_present()?;
 
         volume.header = header.filter(|_| !unreadable.contains(&HEADER));
         volume.unreadable = unreadable;

@@ -33,6 +33,9 @@ use crate::{
 /// Secrets leave this much of a disk to promises, deletes and the agent's own files.
 const DISK_RESERVE: u64 = 64 << 10;
 
+/// Every profile leaves at least this many of the device's objects unused.
+const MARGIN: u64 = 7;
+
 /// The objects of an open token. After any fault it must be loaded again.
 pub(crate) struct Volume {
     pub(crate) limits: Limits,
@@ -85,10 +88,14 @@ impl Volume {
         let spare = if self.has_legacy() { LegacyObject::SPARE_OBJECTS } else { 0 };
         let mut room =
             Capacity::new(self.limits.max_objects?.saturating_add(spare), share, OVERHEAD as u64);
-        room.free =
-            if self.is_overfull() { 0 } else { room.total.saturating_sub(self.shelf.count) };
         room.largest =
             self.live.values().map(|live| room.objects_for(live.bytes)).max().unwrap_or(0);
+        // Ghosts or foreign objects may have eaten the reserve, and yet a delete must go through.
+        let visible = self.limits.visible_objects.unwrap_or(u64::MAX);
+        let ceiling = room.total.saturating_add(MARGIN).min(visible - 1);
+        let reserve = room.largest.min(ceiling.saturating_sub(self.shelf.count));
+        let free = room.total.saturating_sub(self.shelf.count).max(reserve);
+        room.free = if self.is_overfull() { 0 } else { free };
         Some(room)
     }
 
@@ -105,7 +112,13 @@ impl Volume {
         info.profile = self.limits.profile.to_string();
         info.key_protection = self.sealer.as_ref().map_or(KeyProtection::None, |it| it.protection);
         info.ghosts = self.shelf.nameless + self.shelf.ours().saturating_sub(served);
+        info.restarts_to_verify = facts.needs_restart_to_verify();
         info
+    }
+
+    /// The id of a token that a power cut can damage.
+    pub(crate) fn card_id(&self) -> Option<DeviceId> {
+        self.header.filter(|_| self.limits.tears).map(|(id, _)| id)
     }
 
     pub(crate) fn is_unused(&self) -> bool {

@@ -37,7 +37,7 @@ impl Shelf {
     /// Searches the token. Some modules take long over that, so it is done once for a session.
     pub(super) fn list(token: &mut Connection) -> Result<Self, Fault> {
         let mut shelf = Self::default();
-        for handle in token.call().find_objects()? {
+        for handle in token.slow_call().find_objects()? {
             shelf.count += 1;
             // One bad answer must not make a record of ours look absent.
             let described =
@@ -71,7 +71,7 @@ impl Shelf {
             shelf.nameless += (folder.objects()?.len() as u64).saturating_sub(shelf.count);
         }
         // A search comes back empty when the card is pulled during it.
-        token.call().check_present()?;
+        token.check_present()?;
         Ok(shelf)
     }
 

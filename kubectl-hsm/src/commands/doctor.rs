@@ -22,6 +22,9 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
     let report = api.report().await?;
     let mut problems = report.advice;
     problems.extend(report.devices.iter().flat_map(examine));
+    for note in report.devices.iter().flat_map(notes) {
+        say!("note     {note}");
+    }
     match hsm_secrets(globals).await {
         Ok(resources) => problems.extend(resources.iter().filter_map(trouble_of)),
         Err(error) => say!("skipped  HSMSecrets: {error}"),
@@ -50,7 +53,7 @@ fn examine(device: &Device) -> Vec<String> {
         problems.push(format!("device {name} has left the set; unplug it, or drop its --agent"));
     } else if let Some(error) = &device.error {
         problems.push(format!("device {name}: {error}; check the stick and its agent's log"));
-    } else if let Some(lag @ 1..) = device.lag {
+    } else if let Some(lag @ 1..) = device.lag.map(|lag| lag.saturating_sub(device.in_flight)) {
         problems.push(format!(
             "device {name} is {lag} records behind; it catches up by itself, given a quorum and the room"
         ));
@@ -65,4 +68,38 @@ fn examine(device: &Device) -> Vec<String> {
         problems.push(format!("device {name} has only {free} of {total} objects free; make room with `kubectl hsm delete`"));
     }
     problems
+}
+
+/// What is worth knowing, and no fault yet.
+fn notes(device: &Device) -> Vec<String> {
+    let (name, Some(token)) = (&device.name, &device.token) else { return Vec::new() };
+    let suspect = token.suspect.then(|| {
+        format!("device {name} lost power in mid-write, so its writes are verified more slowly for a while; replace it if any fails")
+    });
+    let slow = token.restarts_to_verify.then(|| {
+        format!("device {name} is behind OpenSC 0.24 or later, where a write to a full stick can take a minute; use 0.23, as the image does")
+    });
+    suspect.into_iter().chain(slow).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use hsm_client::wire::Token;
+
+    use super::*;
+
+    #[test]
+    fn a_write_on_its_way_is_no_problem_and_a_suspect_or_slow_stick_is_a_note() {
+        let mut device = Device::default();
+        (device.standing, device.present, device.unreadable) = (Standing::Member, true, Some(0));
+        (device.lag, device.in_flight) = (Some(2), 2);
+        let token = device.token.insert(Token::default());
+        (token.suspect, token.restarts_to_verify) = (true, true);
+        assert_eq!(examine(&device), [""; 0]);
+        assert!(
+            matches!(&notes(&device)[..], [cut, slow] if cut.contains("lost power") && slow.contains("0.23"))
+        );
+        device.lag = Some(3);
+        assert!(examine(&device)[0].contains("1 records behind"));
+    }
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use hsm_client::{Condition, Stored};
-use hsm_core::{Secret, SecretPath};
+use hsm_core::{Secret, SecretPath, Versioned};
 use hsm_input::{Bulk, parse_bulk};
 
+use super::room;
 use crate::{
     api::Api,
     cli::{Consent, Globals},
@@ -21,6 +22,14 @@ struct Planned {
     path: SecretPath,
     secret: Secret,
     replaces: Option<Stored>,
+}
+
+impl Planned {
+    fn size(&self) -> (SecretPath, u64) {
+        // The largest version and time stand in for those that it will get.
+        let content = Versioned::imported(self.secret.clone(), u32::MAX.into(), 1 << 42);
+        (self.path.clone(), room::encoded_length(&self.path, content))
+    }
 }
 
 pub(super) async fn run(
@@ -48,6 +57,9 @@ pub(super) async fn run(
         replaced == 0 || overwrite,
         "{replaced} secrets (marked ~) exist and differ, so nothing was written; give --overwrite, or a --prefix"
     );
+    if api.report().await.is_ok_and(|it| it.devices.iter().any(|it| it.capacity.is_some())) {
+        room::check(api, &Vec::from_iter(plan.iter().map(Planned::size))).await?;
+    }
     // Only adding is not destructive, so it needs no asking.
     let consent = Consent { yes: consent.yes || replaced == 0, ..consent };
     if consent.given(&format!("Replace {replaced} secrets?"))? {

@@ -14,6 +14,7 @@ mod members;
 mod migrate;
 mod reading;
 mod restore;
+mod room;
 mod rotate_pin;
 mod ui;
 mod writing;

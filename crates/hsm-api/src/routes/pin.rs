@@ -57,7 +57,7 @@ impl From<PinError> for Failure {
         };
         match &error {
             PinError::Store(cause) => cause.clone().into(),
-            PinError::Same | PinError::Unfit | PinError::Length(..) => {
+            PinError::Same | PinError::Unfit | PinError::Length(..) | PinError::Unchangeable(_) => {
                 Self::bad_request(Code::InvalidPinChange, error)
             }
             PinError::WrongPin => Self::new(StatusCode::FORBIDDEN, Code::WrongPin, error),

@@ -7,7 +7,7 @@ use hsm_client::wire::{
     self, About, Capacity, Device, Health, Presence, Report, Set, Token, TokenInfo, TokenInfos,
 };
 use hsm_core::{DeviceId, DeviceInfo, KeyProtection, Policy, SetConfig};
-use hsm_store::{DeviceReport, Error, Standing};
+use hsm_store::{Backlog, DeviceReport, Error, Standing};
 
 use super::{Shared, advice::advice};
 use crate::envelope::{Answer, fill, ok};
@@ -78,7 +78,7 @@ pub(super) async fn devices(State(api): State<Shared>) -> Answer {
 
 pub(super) async fn describe(api: &Shared) -> Result<Report, Error> {
     let (report, infos) = tokio::join!(api.store.report(), api.store.device_infos());
-    let (report, lag) = (report?, BTreeMap::from_iter(api.store.lag().await?));
+    let (report, lag) = (report?, BTreeMap::from_iter(api.store.backlog().await?));
     let devices = report.devices.iter().zip(infos);
     let devices =
         devices.map(|(device, (name, info))| describe_device(device, info.ok(), lag.get(&name)));
@@ -112,7 +112,11 @@ fn describe_set(set: &SetConfig) -> Set {
     })
 }
 
-fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<&usize>) -> Device {
+fn describe_device(
+    device: &DeviceReport,
+    info: Option<DeviceInfo>,
+    lag: Option<&Backlog>,
+) -> Device {
     let capacity = device.capacity.map(|room| {
         fill!(Capacity {
             objects: room.total,
@@ -130,7 +134,8 @@ fn describe_device(device: &DeviceReport, info: Option<DeviceInfo>, lag: Option<
         records: device.records,
         unreadable: device.unreadable,
         in_doubt: device.in_doubt,
-        lag: lag.copied(),
+        lag: lag.map(|it| it.records),
+        in_flight: lag.map_or(0, |it| it.in_flight),
         capacity,
         token: info.map(describe_token),
     })
@@ -147,6 +152,8 @@ fn describe_token(info: DeviceInfo) -> Token {
         serial: info.serial_number,
         profile: info.profile,
         ghosts: info.ghosts,
+        suspect: info.suspect,
+        restarts_to_verify: info.restarts_to_verify,
         key_protection: key_protection.into(),
     })
 }

@@ -186,7 +186,8 @@ async fn device_results(api: &Shared, path: &SecretPath) -> (StatusCode, Deleted
     let mut deleted = fill!(Deleted { path: path.to_string() });
     for (device, state) in api.store.copies(path).await.unwrap_or_default() {
         let error = match state {
-            CopyState::Current => None,
+            // A slow device that has the change on its way is no cause for alarm.
+            CopyState::Current | CopyState::Pending => None,
             CopyState::Away => Some("it does not answer, and catches up when it returns"),
             _ => Some("it has not caught up yet"),
         };

@@ -126,6 +126,9 @@ pub struct Device {
     pub in_doubt: bool,
     /// How many records it is behind.
     pub lag: Option<usize>,
+    /// How many of those are being written just now.
+    #[serde(default)]
+    pub in_flight: usize,
     /// Its room, unless it has no limit.
     pub capacity: Option<Capacity>,
     /// Its token, if it answers.
@@ -160,6 +163,12 @@ pub struct Token {
     pub ghosts: u64,
     /// Whether the records' key is `derived` by the token, `stored` on it, or `none`.
     pub key_protection: String,
+    /// Whether it lost power in mid-change, so that its changes are verified in a new session.
+    #[serde(default)]
+    pub suspect: bool,
+    /// Whether its module must be restarted to verify each change, which is slow.
+    #[serde(default)]
+    pub restarts_to_verify: bool,
 }
 
 words! {

@@ -97,7 +97,7 @@ pub struct Deleted {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct DeviceResult {
-    /// Whether it has done it.
+    /// Whether it has done it, or is doing it.
     pub success: bool,
     /// Why not; or empty.
     pub error: String,

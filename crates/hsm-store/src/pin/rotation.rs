@@ -33,6 +33,12 @@ pub enum PinError {
     /// A device takes only PINs from the one length to the other.
     #[error("device {0} takes a PIN of {1} to {2} bytes")]
     Length(String, usize, usize),
+    /// A device's module has no way to change a PIN.
+    #[error(
+        "device {0} is a YubiHSM, whose PIN can't be changed through PKCS#11; change its \
+         authentication key with yubihsm-shell, and then the PIN's file or Secret"
+    )]
+    Unchangeable(String),
     /// The old PIN is not the one on record.
     #[error("old_pin is not the current PIN; no device was asked, so no try is spent")]
     WrongPin,
@@ -144,6 +150,9 @@ impl Store {
         let mut infos = self.device_infos().await;
         infos.retain(|(device, _)| plan.included.contains(device));
         for (device, info) in &infos {
+            if info.as_ref().is_ok_and(|info| info.profile == "yubihsm") {
+                return Err(PinError::Unchangeable(device.clone()));
+            }
             if let Some(allowed) = info.as_ref().ok().and_then(|info| info.pin_bytes.as_ref())
                 && !allowed.contains(&new.expose().len())
             {

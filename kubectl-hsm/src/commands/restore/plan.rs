@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use hsm_backup::Backup;
 use hsm_client::{Code, Condition, Revision, Staleness};
-use hsm_core::{Record, SecretPath, Stamp, Versioned};
+use hsm_core::{SecretPath, Versioned};
 use hsm_resources::rules::GENERATED_AT;
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     api::{Api, is_refusal},
+    commands::room::encoded_length,
     output::{say, with_progress},
 };
 
@@ -102,7 +103,9 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn sizes(&self) -> Sizes {
-        self.writes().map(|entry| (entry.path.clone(), entry.encoded_length() as u64)).collect()
+        self.writes()
+            .map(|entry| (entry.path.clone(), encoded_length(entry.path, entry.saved.clone())))
+            .collect()
     }
 
     pub(super) fn preview(&self) -> Result<()> {
@@ -211,12 +214,6 @@ impl Entry<'_> {
             ),
         }
         Ok(())
-    }
-
-    fn encoded_length(&self) -> usize {
-        let Versioned { secret, version, written_at_ms, .. } = self.saved.clone();
-        let stamp = Stamp { epoch: Default::default(), counter: 0 };
-        Record::new_secret(self.path.clone(), stamp, secret, version, written_at_ms).encode().len()
     }
 
     /// Writes the secret with its version and time, if the path is still as it was compared.
