@@ -77,7 +77,8 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let test = ["test", "--workspace", "--profile", if args.release { "release" } else { "test" }];
     let mut programs = build(&[&test[..], &["--no-run"]].concat())?;
     programs.retain(|program| program.is_test);
-    let (mut first, mut on_nodes, mut beside_nodes) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut plain, mut proofs, mut on_nodes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut last = Vec::new();
     for program in &programs {
         let (package, mut tests) = (program.package_name(), list(program)?);
         tests.retain(|test| suites.contains(&Suite::of(&package, test)));
@@ -86,26 +87,31 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         if !others.is_empty() && args.failovers.is_none() {
             let mut command = args.command(program)?;
             command.args(others);
-            if only_computes(&package) { &mut beside_nodes } else { &mut first }.push(command);
+            if only_computes(&package) { &mut proofs } else { &mut plain }.push(command);
         }
         on_a_node.retain(|test| uses_a_node && args.can_run_on_its_node(test));
-        if !on_a_node.is_empty() {
-            let mut command = args.command(program)?;
-            command.args(on_a_node).args(["--test-threads=1", "--nocapture"]);
-            on_nodes.push(command);
+        let (failover, rest): (Vec<_>, _) = on_a_node.into_iter().partition(|it| is_failover(it));
+        for (tests, lane) in [(rest, &mut on_nodes), (failover, &mut last)] {
+            if !tests.is_empty() {
+                let mut command = args.command(program)?;
+                command.args(tests).args(["--test-threads=1", "--nocapture"]);
+                lane.push(command);
+            }
         }
     }
-    let mut tally = Tally::of(first)?;
-    // Tests on a node mostly wait, so the proofs get the time that they leave.
+    // Tests on a node mostly wait, so all others run beside them.
+    let beside = thread::spawn(|| Tally::default().after(plain));
+    let on_nodes = Tally::default().after(on_nodes);
+    let beside = beside.join().map_err(|_| anyhow!("some tests were not run"))??;
+    // A failover must keep its deadlines, so only the proofs run beside it, at a low priority.
     let proofs = thread::spawn(|| {
         rustix::process::nice(19)?;
-        Tally::of(beside_nodes)
+        beside.after(proofs)
     });
-    let on_nodes = Tally::of(on_nodes);
-    for other in [proofs.join().map_err(|_| anyhow!("the proofs were not run"))?, on_nodes] {
-        let other = other?;
-        (tally.passed, tally.failed) = (tally.passed + other.passed, tally.failed + other.failed);
-    }
+    let on_nodes = on_nodes.and_then(|tally| tally.after(last));
+    let mut tally = proofs.join().map_err(|_| anyhow!("the proofs were not run"))??;
+    let Tally { passed, failed } = on_nodes?;
+    (tally.passed, tally.failed) = (tally.passed + passed, tally.failed + failed);
     if suites.contains(&Suite::Docs) {
         tally.add(cargo().args(test).args(["--doc", "--locked", "--no-fail-fast"]))?;
     }
@@ -134,7 +140,7 @@ impl Args {
     }
 
     fn can_run_on_its_node(&self, test: &str) -> bool {
-        let is_failover = test.starts_with("cluster::failover::");
+        let is_failover = is_failover(test);
         if self.failovers.is_some() {
             return is_failover;
         }
@@ -147,6 +153,10 @@ impl Args {
     }
 }
 
+fn is_failover(test: &str) -> bool {
+    test.starts_with("cluster::failover::")
+}
+
 /// The names of a program's tests.
 fn list(program: &Artifact) -> Result<Vec<String>> {
     let output = Command::new(&program.executable).args(["--list", "--format=terse"]).output()?;
@@ -156,14 +166,13 @@ fn list(program: &Artifact) -> Result<Vec<String>> {
 }
 
 impl Tally {
-    fn of(commands: Vec<Command>) -> Result<Self> {
-        let mut tally = Self::default();
+    fn after(mut self, commands: Vec<Command>) -> Result<Self> {
         for mut command in commands {
             let package = command.get_current_dir().and_then(|it| it.file_name());
             println!("\n== {}", package.unwrap_or_default().display());
-            tally.add(&mut command)?;
+            self.add(&mut command)?;
         }
-        Ok(tally)
+        Ok(self)
     }
 
     /// Runs a test program, passing its output on. One that crashes counts as a failure.

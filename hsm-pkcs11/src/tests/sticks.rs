@@ -83,8 +83,8 @@ async fn a_full_card_that_gains_objects_still_takes_overwrites_and_deletes() {
 #[tokio::test]
 async fn a_card_that_is_slow_to_open_does_not_count_as_hung() {
     let card = Card::new();
-    card.chip().start = Duration::from_secs(2);
-    open_with(&card, Pkcs11Config { hang_after: Duration::from_secs(1), ..config() })
+    card.chip().start = Duration::from_secs(6);
+    open_with(&card, Pkcs11Config { hang_after: Duration::from_secs(4), ..config() })
         .await
         .unwrap();
 }
