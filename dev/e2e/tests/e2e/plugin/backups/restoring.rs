@@ -170,8 +170,8 @@ fn the_room_is_checked_first_and_a_corrupt_path_is_written_again() -> Result<()>
         shell.refuses(&format!("{RESTORE} {flags}"), "don't fit")?;
     }
     assert!(!is_marked(&dev)?);
-    let many = Value::from_iter((0..20).map(|at| (format!("new-{at}"), json!({ "k": "v" }))));
-    shell.write("many.json", many.to_string())?;
+    let many = (0..20).map(|at| json!({ "label": format!("new-{at}"), "data": { "k": "v" } }));
+    shell.write("many.json", json!({ "secrets": Value::from_iter(many) }).to_string())?;
     for flags in ["--dry-run", ""] {
         shell.refuses(&format!("hsm import many.json {flags}"), "don't fit")?;
     }
