@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "LegacyReply",
         "ReadReply",
         "StoreRequest",
+        "StoreManyRequest",
     ];
     tonic_prost_build::configure()
         .build_transport(false)

@@ -53,7 +53,7 @@ pub enum Verb {
 }
 
 /// Paths, by whole segments: `*` stands for any one, and a final `**` for one or more.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PathPattern(String);
 
 impl Verb {

@@ -17,13 +17,14 @@ mod secret;
 pub use device::client::MockHsmClient;
 pub use device::{
     blindspots::{Blindspots, Doubt, Tag, Tagger},
-    capacity::Capacity,
+    capacity::{Capacity, Pages},
     client::{DeviceInfo, Fence, HsmClient, KeyProtection},
     error::DeviceError,
     inventory::{Cursor, DeviceState, Entry, Inventory},
     ledger::Ledger,
     legacy::LegacyObject,
     memory::MemoryClient,
+    wear::{Renewal, Wear},
 };
 pub use id::{DeviceId, InvalidId, SessionId, SetId, random_bytes};
 pub use name::{is_dns_name, is_secret_key};
@@ -32,6 +33,7 @@ pub use pin::Pin;
 pub use record::{
     Record, RecordKey, Versioned,
     codec::{DecodeError, RecordFormat},
+    packed::Packed,
     set::{Group, Policy, SetConfig},
     stamp::{Epoch, InvalidRevision, Revision, Stamp},
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hsm_core::{DeviceError, DeviceId, InvalidSecret, Revision, SecretPath, SetId};
 
-use crate::{MAX_HISTORY, Standing};
+use crate::{MAX_ANNEX_BYTES, MAX_HISTORY, Standing};
 
 /// Why a request failed. After any but [`Error::OutcomeUnknown`], it has changed nothing.
 ///
@@ -101,7 +101,7 @@ pub enum Error {
     /// A member is too full for the write.
     #[error(
         "device {device:?} has {free} objects free, and the write needs {needed}, counting the \
-         reserve for rewrites; delete or shrink a secret"
+         reserve for rewrites; delete or shrink a secret, or see `kubectl hsm annex --help`"
     )]
     #[non_exhaustive]
     NoRoom {
@@ -219,13 +219,33 @@ pub enum SetRefusal {
          delete secrets, or first add a larger device and remove that one"
     )]
     TooSmall(DeviceId),
-    /// This member is not known to keep the mark of a restore.
+    /// This member is not known to keep the mark of a restore, or the rules for the annex.
     #[error(
         "device {0:?} is away or has an agent of an older release, so the set can't be marked as \
-         restoring; bring it back, or upgrade its agent"
+         restoring, or use the annex; bring it back, or upgrade its agent"
     )]
     OlderMember(String),
     /// The history is past [`MAX_HISTORY`].
     #[error("a history of {0} revisions is past the limit of {MAX_HISTORY}")]
     HistoryTooLong(u32),
+    /// The patterns for the annex are past [`MAX_ANNEX_BYTES`].
+    #[error(
+        "the patterns for the annex have {0} bytes, and the limit is {MAX_ANNEX_BYTES}; cover \
+         several paths with one, such as certificates/**"
+    )]
+    AnnexTooLong(usize),
+    /// This device is being renewed, and only one is at a time.
+    #[error(
+        "device {0:?} is being renewed; wait until that has ended, or unplug it if it keeps failing"
+    )]
+    Renewing(String),
+    /// The device is none of the set's, so it is left alone.
+    #[error("device {device:?} {standing}, and only the set's own devices are renewed")]
+    #[non_exhaustive]
+    NotRenewed {
+        /// The device's name.
+        device: String,
+        /// What it is.
+        standing: Standing,
+    },
 }

@@ -5,6 +5,7 @@ mod edit;
 mod error;
 mod link;
 mod mirror;
+mod renewing;
 mod report;
 mod request;
 mod verdict;
@@ -19,6 +20,7 @@ pub use error::{Error, SetRefusal};
 pub use mirror::{Mirror, Seed};
 pub use report::{Advice, Backlog, CopyState, DeviceReport, Member, Report, Standing};
 pub use request::{
-    Found, Listing, MAX_HISTORY, Reply, Request, RequestId, SetChange, Staleness, Written,
+    Found, Listing, MAX_ANNEX_BYTES, MAX_HISTORY, Reply, Request, RequestId, SetChange, Staleness,
+    Written,
 };
 pub use verdict::{Verdict, Vote, decide};

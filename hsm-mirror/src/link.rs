@@ -1,19 +1,25 @@
 //! The conversation with one device.
 //!
-//! At most one poll and one change are in flight. Everything is counted for each link alone, so
+//! At most one poll is in flight, and one change or run of stores. Everything is counted for each link alone, so
 //! that the order in which different devices answer leaves no trace in the state.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use hsm_core::{
-    Capacity, DeviceError, DeviceId, Doubt, Entry, Epoch, Fence, Inventory, RecordKey, SessionId,
-    Stamp,
+    Capacity, DeviceError, DeviceId, Doubt, Entry, Epoch, Fence, Inventory, Record, RecordKey,
+    SessionId, Stamp,
 };
 
-use crate::{Call, Change, Standing, view::View};
+use crate::{Call, Change, Standing, renewing::Renewing, view::View};
 
 /// A slower device is skipped past this many changes, and caught up later.
 const QUEUE_LIMIT: usize = 64;
+
+/// The most stores that are sent together.
+const GATHERED_STORES: usize = 32;
+
+/// The same in objects, for a stick, which is slow and has one deadline for them all.
+const GATHERED_OBJECTS: u64 = 8;
 
 /// The most heartbeats between attempts on a device whose changes keep failing.
 const LONGEST_REST: u32 = 64;
@@ -40,9 +46,10 @@ pub(crate) struct Link {
     /// Copies that did not read as listed. They are not fetched again before the next heartbeat.
     pub(crate) misread: BTreeMap<RecordKey, Stamp>,
 
+    pub(crate) renewing: Renewing,
     promise: Promise,
     queue: VecDeque<Change>,
-    in_flight: Option<Change>,
+    in_flight: VecDeque<Change>,
     pending: BTreeMap<RecordKey, Pending>,
     changes_sent: u64,
     failures: u64,
@@ -89,9 +96,10 @@ impl Link {
             wants_poll: true,
             fetching: BTreeMap::new(),
             misread: BTreeMap::new(),
+            renewing: Renewing::default(),
             promise: Promise::None,
             queue: VecDeque::new(),
-            in_flight: None,
+            in_flight: VecDeque::new(),
             pending: BTreeMap::new(),
             changes_sent: 0,
             failures: 0,
@@ -173,6 +181,7 @@ impl Link {
         self.wants_poll |= !self.is_polling();
         let ended = self.rest == 1 || !self.misread.is_empty();
         self.misread.clear();
+        self.renewing.heartbeat();
         self.rest = self.rest.saturating_sub(1);
         ended
     }
@@ -197,7 +206,7 @@ impl Link {
             }
             // A device that is back gets no rest. One that reopened because a write failed does.
             if inventory.complete && !matches!(self.last_failure, Some(DeviceError::Failed(_))) {
-                (self.rest, self.next_rest, self.last_failure) = (0, 1, None);
+                self.end_rest();
             }
             let (view, named) = View::updated(self.view.take(), inventory);
             (self.view, keys) = (Some(view), named);
@@ -219,12 +228,17 @@ impl Link {
         self.promise != Promise::None
     }
 
+    /// Lets a device whose changes have failed be tried again at once.
+    pub(crate) fn end_rest(&mut self) {
+        (self.rest, self.next_rest, self.last_failure) = (0, 1, None);
+    }
+
     pub(crate) fn is_resting(&self) -> bool {
         self.rest > 0
     }
 
     pub(crate) fn ask_for_promise(&mut self) {
-        if self.is_up() && !self.is_promised() && self.in_flight.is_none() {
+        if self.is_up() && !self.is_promised() && self.in_flight.is_empty() {
             self.promise = Promise::Asked;
             self.queue.push_back(Change::Promise);
         }
@@ -257,15 +271,17 @@ impl Link {
     pub(crate) fn room(&self) -> Option<Capacity> {
         let mut room = self.view.as_ref()?.capacity?;
         for (key, pending) in &self.pending {
-            let held = self.entry(key).map_or(0, |entry| room.objects_for(entry.bytes));
-            let objects = room.objects_for(pending.bytes);
-            room.free = room.free.saturating_sub(objects.saturating_sub(held));
-            room.largest = room.largest.max(objects);
+            room.take(pending.bytes, self.entry(key).map(|entry| entry.bytes));
         }
         Some(room)
     }
 
-    /// Checks that a record of this encoded length fits.
+    /// The length of a record on this device, if it counts its room.
+    pub(crate) fn measure(&self, record: &Record) -> u64 {
+        self.view.as_ref().and_then(|view| view.capacity).map_or(0, |room| room.measure(record))
+    }
+
+    /// Checks that a record of this length fits.
     pub(crate) fn admit(&self, key: &RecordKey, bytes: u64) -> Result<(), DeviceError> {
         if *key == RecordKey::Set {
             return self.admit_from_reserve(key, bytes);
@@ -297,20 +313,35 @@ impl Link {
         }
     }
 
-    pub(crate) fn next_change(&mut self, epoch: Epoch) -> Option<Call> {
-        if self.in_flight.is_some() {
-            return None;
-        }
-        let session = self.view.as_ref()?.cursor.session;
-        let change = self.queue.pop_front()?;
-        self.changes_sent += 1;
-        self.in_flight = Some(change.clone());
-        Some(Call::Change(Fence { session, epoch, number: self.changes_sent }, change))
+    /// The next change, or with `gathers` all the stores that the device can take with it.
+    pub(crate) fn next_changes(&mut self, epoch: Epoch, gathers: bool) -> Vec<Call> {
+        let is_ready = self.in_flight.is_empty() && !self.renewing.is_called();
+        let Some(view) = self.view.as_ref().filter(|_| is_ready) else { return Vec::new() };
+        let count = if gathers && view.gathers { self.gathered(view.capacity) } else { 1 };
+        self.in_flight.extend(self.queue.drain(..count.min(self.queue.len())));
+        let calls = self.in_flight.iter().map(|change| {
+            self.changes_sent += 1;
+            let fence = Fence { session: view.cursor.session, epoch, number: self.changes_sent };
+            Call::Change(fence, change.clone())
+        });
+        calls.collect()
     }
 
-    /// Takes the answer to the change in flight, and gives that change.
+    /// How many of the queued changes go together. The set's record must land before any secret.
+    fn gathered(&self, room: Option<Capacity>) -> usize {
+        let mut objects = 0;
+        let goes_along = |change: &&Change| {
+            let Change::Store(record) = change else { return false };
+            let bytes = self.pending.get(record.key()).map_or(0, |pending| pending.bytes);
+            objects += room.map_or(0, |room| room.objects_for(bytes));
+            record.set().is_none() && objects <= GATHERED_OBJECTS
+        };
+        self.queue.iter().take(GATHERED_STORES).take_while(goes_along).count().max(1)
+    }
+
+    /// Takes the answer to the oldest change in flight, and gives that change.
     pub(crate) fn changed(&mut self, answer: &Result<(), DeviceError>) -> Option<Change> {
-        let change = self.in_flight.take()?;
+        let change = self.in_flight.pop_front()?;
         self.wants_poll = true;
         match (answer, change.key()) {
             (Ok(()), None) if self.promise == Promise::Asked => {
@@ -327,8 +358,12 @@ impl Link {
             (Err(error), _) => {
                 self.failures += 1;
                 self.last_failure = Some(error.clone());
-                self.rest = self.next_rest;
-                self.next_rest = LONGEST_REST.min(self.rest * 2);
+                // Stores that were sent together count as one failure.
+                if self.in_flight.is_empty() {
+                    self.rest = self.next_rest;
+                    self.next_rest = LONGEST_REST.min(self.rest * 2);
+                }
+                self.rest = self.rest.max(1);
             }
         }
         Some(change)

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use hsm_core::{Capacity, DeviceError, DeviceId, RecordFormat, SetConfig};
+use hsm_core::{Capacity, DeviceError, DeviceId, RecordFormat, Renewal, SetConfig, Wear};
 
 use crate::Error;
 
@@ -69,6 +69,10 @@ pub struct DeviceReport {
     pub in_doubt: bool,
     /// Its room, unless it has no limit.
     pub capacity: Option<Capacity>,
+    /// Whether it should be renewed, or is being.
+    pub renewal: Renewal,
+    /// How worn its flash is, if that is counted.
+    pub wear: Option<Wear>,
 }
 
 /// Something that the set can't mend by itself. Devices are given by their names.
@@ -99,6 +103,9 @@ pub enum Advice {
     /// No set can be served, but these devices hold secrets. Export them, and restore that onto
     /// blank devices.
     Salvage(Vec<String>),
+    /// The set's only stick must be renewed, and meanwhile its secrets are only on its node's disk.
+    /// Make a backup, and start that.
+    Renew(String),
 }
 
 /// What a device is to the set.
@@ -135,6 +142,8 @@ pub struct Backlog {
     pub records: usize,
     /// Those of them that are being written just now.
     pub in_flight: usize,
+    /// The secrets that it holds without their history, which its annex has lost.
+    pub incomplete: usize,
 }
 
 /// How one member stands with the newest copy of a path.

@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use hsm_core::{DeviceId, Policy, SecretPath, SetConfig, SetId, Versioned};
+use hsm_core::{DeviceId, Policy, SecretPath, SetConfig, SetId, Versioned, access::PathPattern};
 
 use crate::{Condition, Edit};
 
 /// The most revisions that a set can be told to keep for each path.
 pub const MAX_HISTORY: u32 = 32;
+
+/// The most bytes in all the patterns of [`SetChange::Annex`], which go into the set's record.
+pub const MAX_ANNEX_BYTES: usize = 512;
 
 /// Names a request until it is answered. Later requests have higher ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +43,9 @@ pub enum Request {
     BeginRestore(String, Option<SetId>),
     /// Take that mark off.
     EndRestore,
+    /// Move a secret's value to the annex or back to the sticks, as the set's rules now say. Its
+    /// revision stays. Gives [`Reply::Done`].
+    Relocate(SecretPath),
 }
 
 /// Whether a read may give a value that can't be proven current. An absence is always proven.
@@ -73,6 +79,9 @@ pub enum SetChange {
     /// Go on without what damaged devices may have lost: each path gets the newest copy that is
     /// left, and one with none is absent. Every member must answer.
     AcceptLoss,
+    /// Let the sticks leave the values of just these paths to their annexes, from each one's next
+    /// write on.
+    Annex(BTreeSet<PathPattern>),
 }
 
 /// The answer to a [`Request`].

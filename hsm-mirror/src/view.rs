@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hsm_core::{
     Blindspots, Capacity, Cursor, DeviceId, DeviceState, Doubt, Entry, Epoch, Inventory, Record,
-    RecordFormat, RecordKey, Stamp,
+    RecordFormat, RecordKey, Renewal, Stamp, Wear,
 };
 
 /// A device's inventory. Only the device's own answers change it, never what was sent to it.
@@ -18,6 +18,9 @@ pub(crate) struct View {
     pub(crate) format: RecordFormat,
     pub(crate) capacity: Option<Capacity>,
     pub(crate) legacy: bool,
+    pub(crate) gathers: bool,
+    pub(crate) renewal: Renewal,
+    pub(crate) wear: Option<Wear>,
 }
 
 impl View {
@@ -25,6 +28,7 @@ impl View {
     pub(crate) fn updated(earlier: Option<Self>, inventory: Inventory) -> (Self, Vec<RecordKey>) {
         let Inventory { cursor, state, blindspots, doubt, format, capacity, legacy, .. } =
             inventory;
+        let Inventory { gathers, renewal, wear, .. } = inventory;
         let mut named = inventory.purged;
         let mut entries = earlier.map(|view| view.entries).unwrap_or_default();
         if inventory.complete {
@@ -37,7 +41,22 @@ impl View {
             named.push(entry.key.clone());
             entries.insert(entry.key.clone(), entry);
         }
-        (Self { cursor, state, entries, blindspots, doubt, format, capacity, legacy }, named)
+        (
+            Self {
+                cursor,
+                state,
+                entries,
+                blindspots,
+                doubt,
+                format,
+                capacity,
+                legacy,
+                gathers,
+                renewal,
+                wear,
+            },
+            named,
+        )
     }
 
     pub(crate) fn id(&self) -> Option<DeviceId> {

@@ -118,10 +118,10 @@ impl Pkcs11Client {
         }
     }
 
-    async fn run(
+    async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Worker) -> Result<(), DeviceError> + Send + 'static,
-    ) -> Result<(), DeviceError> {
+        job: impl FnOnce(&mut Worker) -> Result<T, DeviceError> + Send + 'static,
+    ) -> Result<T, DeviceError> {
         self.check_not_hung()?;
         let (reply, answer) = oneshot::channel();
         let closed = || DeviceError::Unavailable("the client was closed".into());
@@ -145,7 +145,9 @@ impl HsmClient for Pkcs11Client {
     }
 
     async fn inventory(&self, since: Option<Cursor>) -> Result<Inventory, DeviceError> {
-        self.recall(|ledger| ledger.inventory(since))
+        let mut inventory = self.recall(|ledger| ledger.inventory(since))?;
+        inventory.gathers = true;
+        Ok(inventory)
     }
 
     async fn read(&self, key: &RecordKey) -> Result<Option<Record>, DeviceError> {
@@ -157,7 +159,13 @@ impl HsmClient for Pkcs11Client {
     }
 
     async fn store(&self, fence: Fence, record: Record) -> Result<(), DeviceError> {
-        self.run(move |worker| worker.store(fence, record)).await
+        self.store_many(vec![(fence, record)]).await.into_iter().collect()
+    }
+
+    async fn store_many(&self, records: Vec<(Fence, Record)>) -> Vec<Result<(), DeviceError>> {
+        let count = records.len();
+        let answers = self.run(move |worker| Ok(worker.store_many(records))).await;
+        answers.unwrap_or_else(|error| vec![Err(error); count])
     }
 
     async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError> {
@@ -167,6 +175,10 @@ impl HsmClient for Pkcs11Client {
 
     async fn scrub(&self) -> Result<(), DeviceError> {
         self.run(|worker| worker.reload().map(drop)).await
+    }
+
+    async fn renew(&self) -> Result<(), DeviceError> {
+        self.run(Worker::renew).await
     }
 
     async fn legacy_objects(&self, name: Option<String>) -> Result<Vec<LegacyObject>, DeviceError> {

@@ -19,9 +19,12 @@ pub struct Pkcs11Config {
     /// Where attempts to log in are recorded, so that a restart does not try a wrong PIN again.
     /// Without it, they are remembered only as long as the client lives.
     pub attempts_file: Option<PathBuf>,
-    /// A directory on lasting storage for the token's census: the list of its records, which holds
-    /// no path or value. It tells which record is missing after damage, and that the ghost of a
-    /// harmless cut is no loss. Without it, that is known only as long as the client lives.
+    /// A directory on lasting storage for the token's census and its annex.
+    ///
+    /// The census lists its records, with no path or value, and tells which one is missing after
+    /// damage. Without it, that is known only as long as the client lives. The annex holds, sealed,
+    /// the history of a stick's secrets, the values that were allowed there, and a copy of
+    /// everything during a renewal. Without it, a stick holds all that itself and is never renewed.
     pub census_dir: Option<PathBuf>,
     /// Limits that replace those of the token's profile.
     pub overrides: ProfileOverrides,

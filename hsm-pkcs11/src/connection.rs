@@ -108,6 +108,15 @@ impl Connection {
         }
     }
 
+    /// A renewal takes longer than the other cards of the machine would wait for their turn.
+    pub(crate) fn share_turn(&mut self) -> Result<(), Fault> {
+        if self.turn.is_over() {
+            self.flush()?;
+            self.turn.pass();
+        }
+        Ok(())
+    }
+
     /// From OpenSC 0.24 on, a write without a login would fail in silence.
     pub(crate) fn check_logged_in(&mut self) -> Result<(), Fault> {
         if self.facts.needs_restart_to_verify() && !self.call().is_logged_in()? {

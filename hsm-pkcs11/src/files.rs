@@ -6,6 +6,8 @@ use std::{
     path::Path,
 };
 
+use crate::module::{Fault, FaultKind};
+
 fn directory_of(file: &Path) -> &Path {
     file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
@@ -45,4 +47,16 @@ pub(crate) fn remove(file: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed.and_then(|()| sync(directory_of(file))),
     }
+}
+
+/// What the failure of a file in the agent's state directory means for a change.
+pub(crate) fn fault(what: &str, file: &Path, error: &io::Error) -> Fault {
+    if is_full(error) {
+        let cause = format!("the disk under the {what} {file:?} is full; free some space there");
+        return Fault::new(FaultKind::DiskFull, cause);
+    }
+    Fault::other(format!(
+        "the {what} {file:?} can't be kept ({}); mend its directory",
+        error.kind()
+    ))
 }

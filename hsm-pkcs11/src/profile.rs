@@ -55,6 +55,10 @@ pub(crate) struct Limits {
     pub(crate) profile: Profile,
     pub(crate) max_objects: Option<u64>,
     pub(crate) object_bytes: usize,
+    /// The bytes of all objects together, if they run out before their number does.
+    pub(crate) memory_bytes: Option<u64>,
+    /// The bytes of a flash that leaks.
+    pub(crate) leaking_bytes: Option<u64>,
     /// At this many objects, the module may be hiding more.
     pub(crate) visible_objects: Option<u64>,
     /// Whether data objects may be marked private.
@@ -89,10 +93,9 @@ impl Profile {
 impl Limits {
     pub(crate) fn choose(token: &TokenFacts, overrides: ProfileOverrides) -> Self {
         let profile = overrides.profile.unwrap_or_else(|| Profile::of(token));
-        // Objects are cut so small that all of them together fit the device's memory.
         let (max_objects, object_bytes) = match profile {
-            Profile::PicoHsm | Profile::Generic => (Some(120), 1024),
-            Profile::SmartCardHsm => (Some(120), 512),
+            Profile::PicoHsm | Profile::SmartCardHsm | Profile::Generic => (Some(120), 1024),
+            // They are cut so small that all of them together fit its memory.
             Profile::YubiHsm => (Some(240), 500),
             Profile::Tpm => (None, 16 << 10),
             Profile::SoftHsm => (None, 4 << 20),
@@ -101,6 +104,9 @@ impl Limits {
             profile,
             max_objects: overrides.max_objects.map(NonZeroU64::get).or(max_objects),
             object_bytes: overrides.object_bytes.unwrap_or(object_bytes).max(128) as usize,
+            memory_bytes: (profile == Profile::SmartCardHsm && overrides.max_objects.is_none())
+                .then_some(76_000),
+            leaking_bytes: (profile == Profile::PicoHsm).then_some(1 << 20),
             visible_objects: token.is_opensc().then_some(128),
             private: profile != Profile::YubiHsm,
             tears: !matches!(profile, Profile::Tpm | Profile::SoftHsm),

@@ -11,10 +11,16 @@ use crate::connection::Pulse;
 /// How long a card waits for its turn before it concludes that another agent hangs.
 const PATIENCE: Duration = Duration::from_secs(15);
 
+/// How long a card is written to before the others get a turn.
+const SHARE: Duration = Duration::from_secs(2);
+
+/// How often a card that waits tries the lock.
+const POLL: Duration = Duration::from_millis(5);
+
 /// The lock on the file that the agents share.
 pub(crate) struct Turn {
     path: Option<PathBuf>,
-    held: Option<File>,
+    held: Option<(File, Instant)>,
     pulse: Pulse,
 }
 
@@ -24,7 +30,18 @@ impl Turn {
     }
 
     pub(crate) fn take(&mut self) {
-        self.held = self.held.take().or_else(|| self.wait());
+        self.held = self.held.take().or_else(|| Some((self.wait()?, Instant::now())));
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.held.as_ref().is_some_and(|(_, since)| since.elapsed() > SHARE)
+    }
+
+    /// Lets a card that waits go first.
+    pub(crate) fn pass(&mut self) {
+        self.give_up();
+        std::thread::sleep(3 * POLL);
+        self.take();
     }
 
     /// Says whether it was held.
@@ -45,7 +62,7 @@ impl Turn {
                 return None;
             }
             self.pulse.beat();
-            std::thread::sleep(Duration::from_millis(5));
+            std::thread::sleep(POLL);
         }
         Some(file)
     }

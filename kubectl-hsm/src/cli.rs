@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use hsm_client::{Pin, wire::Text};
 
-use crate::commands::{Backup, Machine, Restore};
+use crate::commands::{Annex, Backup, Machine, Restore};
 
 /// Keeps secrets on hardware security modules, through the hsm-secrets operator
 #[derive(Parser)]
@@ -138,13 +138,16 @@ pub(crate) enum Command {
     },
     /// List the devices
     Devices {
-        /// Also show each one's standing, lag and room
+        /// Also show each one's standing, lag, room and wear
         #[arg(long)]
         detailed: bool,
     },
-    /// Add or remove a device
+    /// Add, remove or renew a device
     #[command(subcommand)]
     Device(Device),
+    /// Let large values lie on the nodes' disks, so that the sticks hold more
+    #[command(subcommand)]
+    Annex(Annex),
     /// Show the health of the operator and the devices
     Health,
     /// Say what is wrong, and which command mends it
@@ -265,6 +268,12 @@ pub(crate) enum Device {
     },
     /// Go on without the records that damaged devices have lost, and that no other device holds
     AcceptLoss(Consent),
+    /// Empty a stick and write its records anew. In a set of several, the operator does this by itself
+    Renew {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
 }
 
 #[derive(Subcommand)]

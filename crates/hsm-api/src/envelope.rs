@@ -135,7 +135,7 @@ impl From<Error> for Failure {
             Error::Set(SetRefusal::UnknownDevice(_) | SetRefusal::NotAMember(_)) => {
                 (StatusCode::NOT_FOUND, Code::DeviceNotFound)
             }
-            Error::Set(SetRefusal::HistoryTooLong(_)) => {
+            Error::Set(SetRefusal::HistoryTooLong(_) | SetRefusal::AnnexTooLong(_)) => {
                 return Self::bad_request(Code::InvalidRequest, error);
             }
             Error::Set(_) => (StatusCode::CONFLICT, Code::SetChangeRefused),

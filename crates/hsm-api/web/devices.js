@@ -5,6 +5,7 @@ import { button, confirmed, counted, empty, failure, h, keepFresh, notice, toast
 import { may } from './rights.js';
 
 const NEARLY_FULL = 0.8;
+const WORN = 0.8;
 
 const STANDINGS = {
   member: 'Member', joining: 'Being filled', blank: 'Blank', removed: 'Removed', lost: 'Given up for lost',
@@ -31,6 +32,9 @@ function picture(report) {
     summary(report),
     h('div.cards', {}, report.devices.map((device) => card(device, report.set)),
       unseen.map((id) => card({ name: `Member ${id.slice(0, 8)}`, present: false, standing: 'member' }))),
+    report.inAnnex && [h('h2', {}, 'Not on the sticks'),
+      h('p', {}, 'These values lie on the nodes’ disks. They travel only with a stick and its disk, or in a backup.'),
+      h('ul', { 'aria-label': 'Secrets that are not on the sticks' }, report.inAnnex.map((path) => h('li', {}, h('code', {}, path))))],
     advice.length > 0 && [h('h2', {}, 'What to do next'), advice.map((text) => notice('warning', `${text[0].toUpperCase()}${text.slice(1)}`))],
   ];
 }
@@ -54,16 +58,17 @@ function summary({ set, missing, readable, writable }) {
 }
 
 /** @param {object} device @returns {[string, string]} a tone, and a few words */
-function state({ present, standing, lag, error, unreadable }) {
+function state({ present, standing, lag, error, unreadable, renewal }) {
   if (!present) return ['poor', 'Not answering'];
   if (standing !== 'member') return ['fair', STANDINGS[standing] ?? standing];
+  if (renewal === 'running') return ['fair', 'Being renewed'];
   if (error || unreadable !== 0) return ['poor', 'Failing'];
   return lag > 0 ? ['fair', `${counted(lag, 'record')} behind`] : ['good', 'In step'];
 }
 
 /** @param {object} device @param {object | null} [set] */
 function card(device, set) {
-  const { name, present, standing, lag, records, capacity, token, error, unreadable } = device;
+  const { name, present, standing, lag, records, capacity, wear, incomplete, token, error, unreadable } = device;
   const [tone, words] = state(device);
   const fact = (title, value) => (value || value === 0) && [h('dt', {}, title), h('dd', {}, value)];
   return h(`section.card.${tone}`, { 'aria-label': name },
@@ -73,21 +78,34 @@ function card(device, set) {
       fact('Records', present && records),
       fact('Behind', lag > 0 && counted(lag, 'record')),
       fact('Unreadable', present && unreadable !== 0 && (unreadable ?? 'some')),
-      fact('Room', present && room(capacity))),
+      fact('History missing', present && incomplete > 0 && counted(incomplete, 'secret')),
+      fact('Room', present && room(capacity)),
+      fact('Wear', present && wear && worn(wear))),
     error && h('p.bad', {}, error),
     !present && h('p', {}, 'Check that it is plugged in, and that its agent runs. It then catches up by itself.'),
     present && set && ['blank', 'removed'].includes(standing) && may('administer') &&
       button('Approve', () => approve(device), { kind: 'primary', about: name }));
 }
 
-/** @param {{objects: number, freeObjects: number} | null} capacity */
+/** @param {{objects: number, freeObjects: number, smallSecrets: number, largestSecretBytes: number} | null} capacity */
 function room(capacity) {
   if (!capacity) return 'No limit is known';
   const full = 1 - capacity.freeObjects / (capacity.objects || 1);
   return [
     h('meter', { value: full, low: NEARLY_FULL, high: 0.95, optimum: 0, 'aria-label': 'How full it is' }),
     `${Math.round(full * 100)}% full, ${counted(capacity.freeObjects, 'object')} free`,
-    full >= NEARLY_FULL && h('div.bad', {}, 'Delete what you no longer need, or keep less history.'),
+    h('div.quiet', {}, `About ${counted(capacity.smallSecrets, 'more small secret')}, or one of ${Math.floor(capacity.largestSecretBytes / 1000)} kB`),
+    full >= NEARLY_FULL && h('div.bad', {}, 'Delete what you no longer need, or see ', h('code', {}, 'kubectl hsm annex --help'), '.'),
+  ];
+}
+
+/** @param {{writes: number, ratedWrites: number}} wear */
+function worn({ writes, ratedWrites }) {
+  const used = writes / ratedWrites;
+  return [
+    h('meter', { value: used, low: WORN, high: 0.95, optimum: 0, 'aria-label': 'How worn it is' }),
+    `${Math.floor(used * 100)}% of about ${ratedWrites.toLocaleString('en')} writes`,
+    used >= WORN && h('div.bad', {}, 'Add a new stick, and remove this one.'),
   ];
 }
 

@@ -19,16 +19,19 @@ use crate::{
     polls::Poller,
     proto::{self, device_client::DeviceClient},
     root_cause, tls_channel,
-    wire::{check, copied, decode_read, encode_record},
+    wire::{check, copied, decode_read, encode_record, one_for_each},
 };
 
 const QUERY_DEADLINE: Duration = Duration::from_secs(3);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 const SCRUB_DEADLINE: Duration = Duration::from_secs(600);
 
+/// So many of the largest records fit one message.
+const STORES_IN_A_CALL: usize = 16;
+
 /// A device behind an agent. It connects when first used, and again whenever it must.
 ///
-/// A query has 3 seconds, a change 60 and a scrub 600.
+/// A query has 3 seconds, a change 60 and a scrub or a renewal 600.
 #[derive(Clone, Debug)]
 pub struct RemoteClient {
     device: DeviceClient<Channel>,
@@ -77,6 +80,10 @@ async fn within<T>(
     Err(out_of_reach(root_cause(&status)))
 }
 
+fn store_request(fence: Fence, record: &Record) -> proto::StoreRequest {
+    proto::StoreRequest { fence: Some(fence.into()), record: encode_record(record) }
+}
+
 fn out_of_reach(cause: impl std::fmt::Display) -> DeviceError {
     DeviceError::Unavailable(format!("its agent can't be reached: {cause}"))
 }
@@ -114,9 +121,27 @@ impl HsmClient for RemoteClient {
     }
 
     async fn store(&self, fence: Fence, record: Record) -> Result<(), DeviceError> {
-        let request =
-            proto::StoreRequest { fence: Some(fence.into()), record: encode_record(&record) };
+        let request = store_request(fence, &record);
         check(within(CHANGE_DEADLINE, self.device.clone().store(request)).await?.failure)
+    }
+
+    async fn store_many(&self, records: Vec<(Fence, Record)>) -> Vec<Result<(), DeviceError>> {
+        let mut answers = Vec::new();
+        for records in records.chunks(STORES_IN_A_CALL) {
+            let stores = records.iter().map(|(fence, record)| store_request(*fence, record));
+            let request = proto::StoreManyRequest { stores: stores.collect() };
+            let reply = within(CHANGE_DEADLINE, self.device.clone().store_many(request)).await;
+            match reply.and_then(|reply| one_for_each(reply, records.len())) {
+                Ok(done) => answers.extend(done.into_iter().map(|done| check(done.failure))),
+                Err(error) => answers.extend(records.iter().map(|_| Err(error.clone()))),
+            }
+        }
+        answers
+    }
+
+    async fn renew(&self) -> Result<(), DeviceError> {
+        let request = proto::RenewRequest {};
+        check(within(SCRUB_DEADLINE, self.device.clone().renew(request)).await?.failure)
     }
 
     async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError> {

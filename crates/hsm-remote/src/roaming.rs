@@ -56,6 +56,17 @@ impl HsmClient for RoamingClient {
         self.agent()?.store(fence, record).await
     }
 
+    async fn store_many(&self, records: Vec<(Fence, Record)>) -> Vec<Result<(), DeviceError>> {
+        match self.agent() {
+            Ok(agent) => agent.store_many(records).await,
+            Err(error) => vec![Err(error); records.len()],
+        }
+    }
+
+    async fn renew(&self) -> Result<(), DeviceError> {
+        self.agent()?.renew().await
+    }
+
     async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError> {
         self.agent()?.purge(fence, key, stamp).await
     }

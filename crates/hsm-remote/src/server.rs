@@ -156,6 +156,23 @@ impl Device for Service {
         done(self.0.store(decode_fence(fence)?, decode_record(&record)?).await)
     }
 
+    async fn store_many(
+        &self,
+        request: Request<proto::StoreManyRequest>,
+    ) -> Answer<proto::StoreManyReply> {
+        let mut records = Vec::new();
+        for proto::StoreRequest { fence, record } in request.into_inner().stores {
+            records.push((decode_fence(fence)?, decode_record(&record)?));
+        }
+        let answers = self.0.store_many(records).await.into_iter();
+        let answers = answers.map(|result| proto::Done { failure: result.err().map(Into::into) });
+        Ok(Response::new(proto::StoreManyReply { answers: answers.collect() }))
+    }
+
+    async fn renew(&self, _: Request<proto::RenewRequest>) -> Answer<proto::Done> {
+        done(self.0.renew().await)
+    }
+
     async fn purge(&self, request: Request<proto::PurgeRequest>) -> Answer<proto::Done> {
         let proto::PurgeRequest { fence, key, stamp } = request.into_inner();
         done(self.0.purge(decode_fence(fence)?, &decode_key(&key)?, decode_stamp(&stamp)?).await)

@@ -5,11 +5,25 @@ use std::{num::NonZeroU64, ops::RangeInclusive};
 use bytes::Bytes;
 use hsm_core::{
     Blindspots, Capacity, Cursor, DeviceError, DeviceInfo, DeviceState, Doubt, Entry, Epoch, Fence,
-    Inventory, KeyProtection, LegacyObject, Pin, Record, RecordFormat, RecordKey, Stamp, Tagger,
+    Inventory, KeyProtection, LegacyObject, Pages, Pin, Record, RecordFormat, RecordKey, Renewal,
+    Stamp, Tagger, Wear,
 };
 use zeroize::Zeroizing;
 
-use crate::proto::{self, blindspots, failure::Kind, info_reply, inventory_reply::State};
+use crate::proto::{
+    self, blindspots,
+    failure::Kind,
+    info_reply,
+    inventory_reply::{self, State},
+};
+
+const RENEWALS: [(Renewal, inventory_reply::Renewal); 5] = [
+    (Renewal::Conversion, inventory_reply::Renewal::Conversion),
+    (Renewal::Due, inventory_reply::Renewal::Due),
+    (Renewal::Stuck, inventory_reply::Renewal::Stuck),
+    (Renewal::Running, inventory_reply::Renewal::Running),
+    (Renewal::CutOff, inventory_reply::Renewal::CutOff),
+];
 
 /// The named part of a message is missing or wrong.
 #[derive(Debug, thiserror::Error)]
@@ -206,13 +220,21 @@ impl From<Inventory> for proto::InventoryReply {
             stamp: Bytes::copy_from_slice(&entry.stamp.to_bytes()),
             bytes: entry.bytes,
             inline: entry.inline.as_ref().map(encode_record).unwrap_or_default(),
+            in_annex: entry.in_annex,
+            incomplete: entry.incomplete,
         };
         let doubt = i32::from(match inventory.doubt {
             Doubt::Damage => blindspots::Doubt::Damage,
             Doubt::Inherited => blindspots::Doubt::Inherited,
             _ => blindspots::Doubt::Lasting,
         });
+        let renewal = RENEWALS.iter().find(|(ours, _)| *ours == inventory.renewal);
         let mut reply = Self {
+            gathers: inventory.gathers,
+            renewal: renewal.map_or(0, |(_, sent)| i32::from(*sent)),
+            wear: inventory.wear.map(|Wear { writes, rated_writes, renewal_percent, .. }| {
+                proto::Wear { writes, rated_writes, renewal_percent }
+            }),
             format: inventory.format as u32,
             cursor: Some(inventory.cursor.into()),
             complete: inventory.complete,
@@ -234,6 +256,7 @@ impl From<Inventory> for proto::InventoryReply {
                 largest: room.largest,
                 object_bytes: room.object_bytes.get(),
                 overhead_bytes: room.overhead_bytes,
+                pages: room.pages.map(|it| proto::Pages { gaps: it.gaps.into(), annex: it.annex }),
             }),
             ..Self::default()
         };
@@ -263,8 +286,12 @@ impl TryFrom<proto::InventoryReply> for Inventory {
                 promised: reply.promised.ok_or(Malformed("epoch"))?.into(),
             },
         };
+        let renewal = RENEWALS.iter().find(|(_, sent)| *sent == reply.renewal());
         let mut inventory = Self::new(reply.cursor.ok_or(Malformed("cursor"))?.try_into()?, state);
         (inventory.complete, inventory.legacy) = (reply.complete, reply.legacy);
+        inventory.gathers = reply.gathers;
+        inventory.renewal = renewal.map_or(Renewal::Needless, |(ours, _)| *ours);
+        inventory.wear = reply.wear.map(decode_wear);
         inventory.entries = reply.entries.iter().map(decode_entry).collect::<Result<_, _>>()?;
         inventory.purged =
             reply.purged.iter().map(|key| decode_key(key)).collect::<Result<_, _>>()?;
@@ -284,11 +311,10 @@ impl TryFrom<proto::InventoryReply> for Inventory {
 
 fn decode_entry(entry: &proto::Entry) -> Result<Entry, Malformed> {
     if entry.inline.is_empty() {
-        return Ok(Entry::of_secret(
-            decode_key(&entry.key)?,
-            decode_stamp(&entry.stamp)?,
-            entry.bytes,
-        ));
+        let (key, stamp) = (decode_key(&entry.key)?, decode_stamp(&entry.stamp)?);
+        let mut secret = Entry::of_secret(key, stamp, entry.bytes);
+        (secret.in_annex, secret.incomplete) = (entry.in_annex, entry.incomplete);
+        return Ok(secret);
     }
     Ok(Entry::of(&decode_record(&entry.inline)?, entry.bytes))
 }
@@ -305,10 +331,30 @@ fn decode_capacity(room: proto::Capacity) -> Result<Capacity, Malformed> {
     let object_bytes = NonZeroU64::new(room.object_bytes).ok_or(Malformed("capacity"))?;
     let mut capacity = Capacity::new(room.total, object_bytes, room.overhead_bytes);
     (capacity.free, capacity.largest) = (room.free, room.largest);
+    capacity.pages = room.pages.map(|sent| {
+        let mut pages = Pages::default();
+        pages.annex = sent.annex;
+        pages.gaps.iter_mut().zip(sent.gaps).for_each(|(gap, sent)| *gap = sent);
+        pages
+    });
     Ok(capacity)
+}
+
+fn decode_wear(sent: proto::Wear) -> Wear {
+    let mut wear = Wear::default();
+    (wear.writes, wear.rated_writes) = (sent.writes, sent.rated_writes);
+    wear.renewal_percent = sent.renewal_percent;
+    wear
 }
 
 pub(crate) fn decode_read(reply: proto::ReadReply) -> Result<Option<Record>, DeviceError> {
     check(reply.failure)?;
     Ok((!reply.absent).then(|| decode_record(&reply.record)).transpose()?)
+}
+
+pub(crate) fn one_for_each(
+    reply: proto::StoreManyReply,
+    records: usize,
+) -> Result<Vec<proto::Done>, DeviceError> {
+    Ok(Some(reply.answers).filter(|it| it.len() == records).ok_or(Malformed("list of answers"))?)
 }

@@ -5,18 +5,16 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use hsm_core::{DeviceError, DeviceInfo, HsmClient, SecretPath, SetId};
 use hsm_mirror::{Mirror, Request};
-use tokio::time::timeout;
+use tokio::{sync::oneshot, time::timeout};
 
 use crate::{
     Advice, Backlog, CopyState, Error, Report, SetChange, Store,
-    driver::{Command, Device, QUERY_DEADLINE, bounded},
+    calls::{QUERY_DEADLINE, SCRUB_DEADLINE, bounded},
+    driver::{Command, Device},
 };
 
 /// How long an answer that lists each device waits for a slow one.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(250);
-
-/// A full USB token takes minutes to read.
-const SCRUB_DEADLINE: Duration = Duration::from_secs(600);
 
 /// What each device said, with its name.
 type PerDevice<T> = Vec<(String, T)>;
@@ -100,6 +98,18 @@ impl Store {
     /// Has each device read its storage again. What it finds corrupt is then repaired.
     pub async fn scrub(&self) -> PerDevice<Result<(), DeviceError>> {
         self.on_each(SCRUB_DEADLINE, |_| true, |device| async move { device.scrub().await }).await
+    }
+
+    /// Has one device write all its records anew. Until that ends, a stick's records are only on
+    /// its node's disk. The store does this by itself when it is due, except in a set of one.
+    ///
+    /// Dropping the future does not stop the renewal.
+    pub async fn renew(&self, device: &str) -> Result<(), Error> {
+        self.request(Request::Probe).await?;
+        let (done, answer) = oneshot::channel();
+        let command = Command::Renew(device.into(), done);
+        self.driver.commands.send(command).await.map_err(|_| Error::Timeout)?;
+        answer.await.unwrap_or(Err(Error::OutcomeUnknown))
     }
 
     /// Whether the store's task still runs. It ends early only through a bug.

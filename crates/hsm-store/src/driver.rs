@@ -1,11 +1,10 @@
 //! The task that owns the mirror, makes its calls and keeps its time.
 
-use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use hsm_core::{DeviceError, HsmClient, Inventory, Record, RecordKey, SetId, random_bytes};
+use hsm_core::{DeviceError, HsmClient, SetId, random_bytes};
 use hsm_mirror::{
-    Action, Call, Change, Error, Event, LinkId, Mirror, Reply, Report, Request, RequestId, Seed,
+    Action, Call, Error, Event, LinkId, Mirror, Reply, Report, Request, RequestId, Seed,
 };
 use tokio::{
     sync::{OwnedSemaphorePermit, broadcast, mpsc, oneshot, watch},
@@ -13,15 +12,12 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use crate::binding::{Binding, Keep, Keeper};
+use crate::{
+    binding::{Binding, Keep, Keeper},
+    calls::{Answer, Done, SCRUB_DEADLINE, bounded, make_call, store_together},
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-
-/// A device answers queries from memory.
-pub(crate) const QUERY_DEADLINE: Duration = Duration::from_secs(3);
-
-/// A USB token may take many seconds over a large record.
-pub(crate) const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// How long requests in progress may hold up a change of the devices.
 const LAST_CALL: Duration = Duration::from_secs(5);
@@ -50,6 +46,7 @@ pub(crate) enum Command {
     Observe(Observer),
     Replace(Arc<[Device]>),
     Follow(Binding),
+    Renew(String, Done),
 }
 
 pub(crate) struct Caller {
@@ -65,12 +62,6 @@ pub(crate) struct Handle {
     pub(crate) pinned: watch::Receiver<Option<SetId>>,
     pub(crate) devices: watch::Receiver<Arc<[Device]>>,
     pub(crate) keep: Option<Keep>,
-}
-
-enum Answer {
-    Polled(Result<Inventory, DeviceError>),
-    Fetched(RecordKey, Result<Option<Record>, DeviceError>),
-    Changed(Result<(), DeviceError>),
 }
 
 pub(crate) struct Driver {
@@ -97,7 +88,7 @@ pub(crate) fn random_seed() -> Seed {
 }
 
 fn mirror_of(devices: &[Device], seed: Seed, binding: Option<&Binding>) -> Mirror {
-    let seed = seed.pinned(binding.map(|binding| binding.set));
+    let seed = seed.pinned(binding.map(|binding| binding.set)).with_upkeep();
     let mut mirror = Mirror::new(seed, devices.iter().map(|device| device.name.clone()));
     if let Some(binding) = binding {
         mirror.recall(&binding.members, &binding.given_up);
@@ -184,9 +175,13 @@ impl Driver {
             self.fail_held(&DeviceError::Unavailable("another replica has taken over".into()));
         }
         if self.must_keep_first().is_none() {
-            std::mem::take(&mut self.held).into_iter().for_each(|(at, call)| self.call(at, call));
+            let held = std::mem::take(&mut self.held);
+            self.call(held);
         }
         self.carry_out_actions();
+        if let Some(link) = self.mirror.next_renewal() {
+            self.renew(link, None);
+        }
         // A lone survivor in a new installation is pinned only now that the others are given up.
         let is_due = self.pinned.borrow().is_some() || !self.held.is_empty();
         if is_owner
@@ -209,9 +204,11 @@ impl Driver {
     }
 
     fn carry_out_actions(&mut self) {
+        let mut calls = Vec::new();
         while let Some(action) = self.mirror.poll_action() {
-            self.act(action);
+            calls.extend(self.act(action));
         }
+        self.call(calls);
     }
 
     fn fail_to_keep(&mut self, cause: &str) {
@@ -272,6 +269,10 @@ impl Driver {
             Command::Submit(request, caller) => {
                 self.callers.insert(self.mirror.submit(request, (self.clock)()), caller);
             }
+            Command::Renew(name, done) => match self.mirror.begin_renewal(&name) {
+                Ok(link) => self.renew(link, Some(done)),
+                Err(error) => drop(done.send(Err(error))),
+            },
             Command::Observe(observer) => self.observers.push(observer),
             Command::Replace(devices) => {
                 self.next_devices = Some((devices, Instant::now() + LAST_CALL));
@@ -294,21 +295,53 @@ impl Driver {
         match answer {
             Answer::Polled(answer) => self.mirror.polled(link, answer),
             Answer::Fetched(key, answer) => self.mirror.fetched(link, &key, answer),
-            Answer::Changed(answer) => self.mirror.changed(link, answer),
+            Answer::Changed(answers) => {
+                answers.into_iter().for_each(|answer| self.mirror.changed(link, answer));
+            }
+            Answer::Renewed(answer, done) => {
+                self.mirror.renewed(link, answer.clone());
+                let name = self.devices.borrow()[link].name.clone();
+                drop(done.map(|done| done.send(answer.map_err(|it| Error::of_device(name, it)))));
+            }
         }
     }
 
-    fn call(&mut self, link: LinkId, call: Call) {
-        let client = self.devices.borrow()[link].client.clone();
-        self.calls.spawn(async move { (link, make_call(&*client, call).await) });
+    /// Makes the calls. The stores that follow one another for a device go as one.
+    fn call(&mut self, calls: Vec<(LinkId, Call)>) {
+        let mut calls = calls.into_iter().peekable();
+        while let Some((link, call)) = calls.next() {
+            let goes_along = |(at, next): &(LinkId, Call)| {
+                *at == link && matches!((&call, next), (Call::Change(..), Call::Change(..)))
+            };
+            let others: Vec<_> = std::iter::from_fn(|| calls.next_if(goes_along)).collect();
+            let client = self.devices.borrow()[link].client.clone();
+            self.calls.spawn(async move {
+                if others.is_empty() {
+                    return (link, make_call(&*client, call).await);
+                }
+                let all = [call].into_iter().chain(others.into_iter().map(|(_, call)| call));
+                (link, store_together(&*client, all.collect()).await)
+            });
+        }
     }
 
-    fn act(&mut self, action: Action) {
+    fn renew(&mut self, link: LinkId, done: Option<Done>) {
+        let devices = self.devices.borrow().clone();
+        self.calls.spawn(async move {
+            let Device { name, client } = &devices[link];
+            tracing::info!(device = name, "a device is being renewed");
+            let answer = bounded(SCRUB_DEADLINE, async { client.renew().await }).await;
+            (link, Answer::Renewed(answer, done))
+        });
+    }
+
+    /// Does what takes no device, and gives back a call that is to be made now.
+    fn act(&mut self, action: Action) -> Option<(LinkId, Call)> {
         match action {
             Action::Call(link, call @ Call::Change(..)) if self.must_keep_first().is_some() => {
                 self.held.push((link, call));
             }
-            Action::Call(link, call) => self.call(link, call),
+            Action::Call(link, call) => return Some((link, call)),
             // A caller that has left, and a store that nobody watches, need no word.
             Action::Finish(id, result) => {
                 drop(self.callers.remove(&id).map(|caller| caller.reply.send(result)));
@@ -316,39 +349,6 @@ impl Driver {
             Action::Announce(event) => drop(self.events.send(event)),
             Action::Pin(set) => drop(self.pinned.send_replace(Some(set))),
         }
-    }
-}
-
-async fn make_call(client: &dyn HsmClient, call: Call) -> Answer {
-    match call {
-        Call::Poll(since) => {
-            Answer::Polled(bounded(QUERY_DEADLINE, async { client.inventory(since).await }).await)
-        }
-        Call::Fetch(key) => {
-            let answer = bounded(QUERY_DEADLINE, async { client.read(&key).await }).await;
-            Answer::Fetched(key, answer)
-        }
-        Call::Change(fence, change) => {
-            let call = async {
-                match change {
-                    Change::Promise => client.promise(fence).await,
-                    Change::Store(record) => client.store(fence, record).await,
-                    Change::Purge(key, stamp) => client.purge(fence, &key, stamp).await,
-                }
-            };
-            Answer::Changed(bounded(CHANGE_DEADLINE, call).await)
-        }
-    }
-}
-
-/// Gives an answer whatever the backend does: the mirror waits for one.
-pub(crate) async fn bounded<T>(
-    deadline: Duration,
-    call: impl Future<Output = Result<T, DeviceError>>,
-) -> Result<T, DeviceError> {
-    match tokio::time::timeout(deadline, AssertUnwindSafe(call).catch_unwind()).await {
-        Ok(Ok(answer)) => answer,
-        Ok(Err(_)) => Err(DeviceError::Failed("its backend panicked".into())),
-        Err(_) => Err(DeviceError::Timeout),
+        None
     }
 }

@@ -11,7 +11,7 @@ use hsm_mirror::{Reply, Request};
 
 use crate::{
     Error, Found, Listing, Staleness, Store,
-    driver::QUERY_DEADLINE,
+    calls::QUERY_DEADLINE,
     store::{found, listing},
 };
 

@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 
 mod admin;
+mod annex;
 mod binding;
 mod builder;
+mod calls;
 mod driver;
 mod legacy;
 mod migration;

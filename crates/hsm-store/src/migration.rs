@@ -15,12 +15,9 @@ use tokio::time::{Instant, timeout};
 pub use self::devices::MigrationDevice;
 use crate::{
     Condition, CopyState, DeviceReport, Edit, Error, Store,
-    driver::{CHANGE_DEADLINE, bounded},
+    calls::{CHANGE_DEADLINE, bounded},
     legacy::Survey,
 };
-
-/// A key pair, the header and the set's record.
-const OBJECTS_OF_A_MEMBER: u64 = 4;
 
 /// What a migration would do now. It holds no value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -158,8 +155,13 @@ impl Store {
         }
         steps.sort_by_key(|(order, _)| *order);
         for (column, &at) in answered.iter().enumerate() {
-            let changes =
-                steps.iter().map(|((.., bytes), name)| (*bytes, name.disposable_on[column]));
+            let changes = steps.iter().map(|((.., bytes), name)| {
+                let path = match &name.outcome {
+                    Outcome::Live(path, _) => Some(path),
+                    _ => None,
+                };
+                (path, *bytes, name.disposable_on[column])
+            });
             plan.blockers.extend(check_room(&report.devices[at], changes.collect()).err());
         }
         Ok((plan, steps.into_iter().map(|(_, name)| name).collect()))
@@ -219,21 +221,24 @@ impl Store {
 }
 
 /// Plays the steps through on one device: each writes a record of so many bytes, and frees objects.
-fn check_room(device: &DeviceReport, steps: Vec<(Option<u64>, u64)>) -> Result<(), String> {
-    let Some(mut room) = device.capacity else { return Ok(()) };
-    let (free, frees_any) = (room.free, steps.iter().any(|(_, freed)| *freed > 0));
+fn check_room(
+    device: &DeviceReport,
+    steps: Vec<(Option<&SecretPath>, Option<u64>, u64)>,
+) -> Result<(), String> {
+    let (Some(now), Some(mut room)) = (device.capacity, device.room_as_a_member()) else {
+        return Ok(());
+    };
+    let (free, frees_any) = (now.free, steps.iter().any(|(_, _, freed)| *freed > 0));
     let play = |room: &mut Capacity| {
-        if device.records == 0 {
-            // A device with an id has all of them but the last. One more is needed while writing that.
-            let setup = if device.id.is_some() { 1 } else { OBJECTS_OF_A_MEMBER };
-            room.free = room.free.checked_sub(setup).filter(|left| *left >= 2)?;
-            room.largest = 1;
+        // The set's record and the header each need one more while they are written.
+        if device.records == 0 && room.free < 2 {
+            return None;
         }
-        for (bytes, freed) in steps {
-            if let Some(bytes) = bytes {
+        for (path, bytes, freed) in steps {
+            if let Some((path, bytes)) = path.zip(bytes) {
+                let bytes = room.estimate(path, bytes, false);
                 room.admit(bytes, None).ok()?;
-                room.free -= room.objects_for(bytes);
-                room.largest = room.largest.max(room.objects_for(bytes));
+                room.take(bytes, None);
             }
             room.free += freed;
         }

@@ -1,16 +1,24 @@
 //! Marking the set while it is filled from a backup.
 
-use hsm_core::{SecretPath, SetId};
+use std::collections::BTreeSet;
+
+use hsm_core::{SecretPath, SetId, access::PathPattern};
 use hsm_mirror::{Mirror, Request};
 
 use crate::{Binding, Error, Store};
 
 impl Store {
-    /// Checks that a restore of secrets with these encoded lengths could begin, and that they fit.
-    /// Says whether it would form a new set. It writes nothing.
-    pub async fn check_restore(&self, secrets: Vec<(SecretPath, u64)>) -> Result<bool, Error> {
+    /// Checks that a restore of secrets with these encoded lengths could begin, and that they fit,
+    /// with `annex` allowed beside the set's own rules. Says whether it would form a new
+    /// set. It writes nothing.
+    pub async fn check_restore(
+        &self,
+        secrets: Vec<(SecretPath, u64)>,
+        annex: BTreeSet<PathPattern>,
+    ) -> Result<bool, Error> {
         self.request(Request::Probe).await?;
-        self.look(move |mirror| mirror.check_room(&secrets).and(mirror.check_restore())).await?
+        self.look(move |mirror| mirror.check_room(&secrets, &annex).and(mirror.check_restore()))
+            .await?
     }
 
     /// Marks the set as restoring, unless it is, and gives the name of the mark. Until

@@ -12,7 +12,8 @@ use tokio::{
 
 use crate::{
     Condition, Edit, Error, Event, Found, Listing, Staleness, Written,
-    driver::{CHANGE_DEADLINE, Caller, Command, Device, Handle},
+    calls::CHANGE_DEADLINE,
+    driver::{Caller, Command, Device, Handle},
 };
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);

@@ -32,6 +32,24 @@ groups:
           summary: The HSM {{ $labels.device }} is nearly full
           description: It has {{ $value | humanizePercentage }} of its room left. Delete or shrink secrets.
 
+      - alert: HSMDeviceWorn
+        expr: |
+          max by (namespace, device) (hsm_device_flash_writes / hsm_device_flash_writes_rated) >= 0.8
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The HSM {{ $labels.device }} is wearing out
+          description: It has had {{ $value | humanizePercentage }} of the writes that its flash is rated for. Add a new stick, and remove this one.
+
+      - alert: HSMDeviceNotRenewed
+        expr: |
+          max by (namespace, device) (hsm_device_renewal_needed) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The HSM {{ $labels.device }} awaits its renewal
+          description: Its flash may soon take no more writes. `kubectl hsm doctor` says what holds it up.
+
       - alert: HSMPinRefused
         expr: |
           max by (namespace, device) (hsm_device_pin_refused) == 1

@@ -52,7 +52,7 @@ pub(crate) fn measure() -> Result<()> {
     dev.revive_agent(0, &[])?;
     dev.await_caught_up()?;
     let created = spy.new_calls()?.get("C_CreateObject").copied().unwrap_or(0);
-    println!("catching up on 10 of 1,000 secrets: {created} objects created; target: 10");
+    println!("catching up on 10 of 1,000 secrets: {created} objects created; target: 10 at most");
 
     let mut count = |what: &str, target: &str, request: &dyn Fn(usize) -> Result<()>| {
         for number in 0..100 {

@@ -14,15 +14,6 @@ pub(crate) fn milliseconds_since(began: Instant) -> f64 {
     began.elapsed().as_secs_f64() * 1000.0
 }
 
-/// The median time of so many calls, in milliseconds.
-pub(crate) fn time_each(calls: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<f64> {
-    let time = |number| {
-        let began = Instant::now();
-        call(number).map(|()| milliseconds_since(began))
-    };
-    Ok(median(&(0..calls).map(time).collect::<Result<Vec<_>>>()?))
-}
-
 /// Prints both sides' medians, and the median and the range of each round's ratio.
 pub(crate) fn compare(
     what: &str,

@@ -1,10 +1,12 @@
-//! The least that an overwrite can cost: three tokens, each with one create and one destroy, at once.
+//! The least that an overwrite can cost: three tokens, each with one create and one destroy, at once,
+//! and with the syncs that put those on disk.
 
 use std::{
-    collections::VecDeque,
-    env, fs,
+    collections::{BTreeSet, VecDeque},
+    env,
+    fs::{self, File},
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -19,8 +21,8 @@ use hsm_testkit::{scratch, tools};
 use tempfile::TempDir;
 
 /// As many as the product's tokens hold in this benchmark, and about as large.
-const OBJECTS: usize = 24;
-const BYTES: usize = 200;
+const OBJECTS: usize = 4;
+const BYTES: usize = 3000;
 
 /// A process for each, since SoftHSM takes its directory from the environment.
 pub(crate) struct BareTokens(Vec<(Child, TempDir)>);
@@ -38,6 +40,7 @@ impl BareTokens {
             )?;
             let mut command = Command::new(env::current_exe()?);
             command.arg("--bare-token").arg(tools::SOFTHSM.locate()?).env("SOFTHSM2_CONF", config);
+            command.current_dir(tokens);
             Ok((command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?, directory))
         };
         let mut tokens = Self((0..3).map(start).collect::<Result<_>>()?);
@@ -62,7 +65,14 @@ impl Drop for BareTokens {
     }
 }
 
-/// Makes a token, and replaces one object for each byte on standard input.
+fn object_files(folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
+    let mut files: BTreeSet<_> =
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    files.retain(|file| file.extension().is_some_and(|it| it == "object"));
+    Ok(files)
+}
+
+/// Makes a token in the current directory, and replaces one object for each byte on standard input.
 pub(crate) fn serve(module: &Path) -> Result<()> {
     let (library, pin) = (Pkcs11::new(module)?, AuthPin::from("for-the-floor"));
     library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))?;
@@ -83,9 +93,16 @@ pub(crate) fn serve(module: &Path) -> Result<()> {
         )
     };
     let mut objects = (0..OBJECTS).map(|_| create()).collect::<Result<VecDeque<_>, _>>()?;
+    let folder = fs::read_dir(".")?.next().context("no token")??.path();
+    let mut known = object_files(&folder)?;
     while io::stdin().read_exact(&mut [0]).is_ok() {
         objects.push_back(create()?);
+        let files = object_files(&folder)?;
+        files.difference(&known).try_for_each(|new| File::open(new)?.sync_all())?;
+        known = files;
+        File::open(&folder)?.sync_all()?;
         session.destroy_object(objects.pop_front().context("no object")?)?;
+        File::open(&folder)?.sync_all()?;
         io::stdout().write_all(b".")?;
         io::stdout().flush()?;
     }

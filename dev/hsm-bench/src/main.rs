@@ -10,6 +10,7 @@ mod slow;
 mod soak;
 mod sync;
 mod vault;
+mod writes;
 mod wrk;
 
 use std::path::PathBuf;

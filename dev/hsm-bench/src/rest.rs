@@ -3,21 +3,20 @@
 use std::{collections::BTreeMap, sync::Barrier, thread, time::Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use hsm_testkit::{ControlPlane, Http, Signal};
+use hsm_testkit::{ControlPlane, Signal};
 use serde_json::json;
 
 use crate::{
-    figures::{compare, median, memory, milliseconds_since, time_each},
-    floor::BareTokens,
+    figures::{compare, median, memory, milliseconds_since},
     product::{Devices, Product, content, name},
     vault::Vault,
+    writes,
     wrk::{Reads, Target},
 };
 
-const SECRETS: usize = 20;
+pub(crate) const SECRETS: usize = 20;
 const SECONDS: u64 = 2;
 const WRITERS: usize = 800;
-const WRITES: usize = 200;
 
 fn column(rounds: &[Reads], figure: fn(&Reads) -> f64) -> Vec<f64> {
     rounds.iter().map(figure).collect()
@@ -56,34 +55,10 @@ pub(crate) fn measure(rounds: u8) -> Result<()> {
             "  Vault with its root token: {root:.0} a second; a route that does nothing: {empty:.0}"
         );
     }
-    overwrites(&product.client(&token), &vault, rounds)?;
+    writes::measure(&product.client(&token), &vault, rounds)?;
     drop(vault);
     failing_device(&mut product, &ours, rounds)?;
     overload(&mut product, &token)
-}
-
-fn overwrites(api: &Http, vault: &Vault, rounds: u8) -> Result<()> {
-    let (mut tokens, mut us, mut floor, mut them) =
-        (BareTokens::start()?, Vec::new(), Vec::new(), Vec::new());
-    // The mean, since the third copy of one write delays the next.
-    let mean = |call: &mut dyn FnMut(usize) -> Result<()>| {
-        Ok::<_, anyhow::Error>(
-            time_each(1, |_| (0..WRITES).try_for_each(&mut *call))? / WRITES as f64,
-        )
-    };
-    for round in 0..rounds {
-        let value = |number| content(format!("{round}-{number}"));
-        us.push(mean(&mut |number| {
-            ensure!(api.put(&name(number % SECRETS), value(number))?["changed"] == true);
-            Ok(())
-        })?);
-        ensure!(api.read(&name((WRITES - 1) % SECRETS))? == value(WRITES - 1));
-        floor.push(mean(&mut |_| tokens.overwrite())?);
-        them.push(mean(&mut |number| vault.put(&name(number % SECRETS), value(number)))?);
-    }
-    compare("an overwrite", "ms", &us, ("bare tokens", &floor), "1.3 at most");
-    compare("  the same", "ms", &us, ("Vault", &them), "none");
-    Ok(())
 }
 
 fn failing_device(product: &mut Product, target: &Target, rounds: u8) -> Result<()> {

@@ -11,7 +11,7 @@ pub(crate) struct Vault {
     pub(crate) url: String,
     pub(crate) token: String,
     pub(crate) root_token: String,
-    api: Http,
+    pub(crate) api: Http,
     _process: Process,
     _directory: TempDir,
 }
@@ -60,7 +60,11 @@ impl Vault {
     }
 
     pub(crate) fn put(&self, path: &str, data: Value) -> Result<()> {
-        send(&self.api, &format!("/secret/data/{path}"), json!({ "data": data })).map(drop)
+        Self::put_through(&self.api, path, data)
+    }
+
+    pub(crate) fn put_through(api: &Http, path: &str, data: Value) -> Result<()> {
+        send(api, &format!("/secret/data/{path}"), json!({ "data": data })).map(drop)
     }
 }
 

@@ -31,8 +31,19 @@ pub trait HsmClient: Send + Sync {
     /// Promising the same epoch again writes nothing, but voids changes with a lower number.
     async fn promise(&self, fence: Fence) -> Result<(), DeviceError>;
 
-    /// Replaces the record under its key, whole or not at all. Its stamp must be higher.
+    /// Replaces the record under its key, whole or not at all. Its stamp must be higher, unless it
+    /// completes an [incomplete](Record::is_incomplete) copy.
     async fn store(&self, fence: Fence, record: Record) -> Result<(), DeviceError>;
+
+    /// As [`HsmClient::store`] for each record in turn, with an answer for each. A device whose
+    /// inventory says that it [gathers](Inventory::gathers) writes them together.
+    async fn store_many(&self, records: Vec<(Fence, Record)>) -> Vec<Result<(), DeviceError>> {
+        let mut answers = Vec::new();
+        for (fence, record) in records {
+            answers.push(self.store(fence, record).await);
+        }
+        answers
+    }
 
     /// Removes the record under a key if it has this stamp. An absent one is no error.
     async fn purge(&self, fence: Fence, key: &RecordKey, stamp: Stamp) -> Result<(), DeviceError>;
@@ -40,6 +51,12 @@ pub trait HsmClient: Send + Sync {
     /// Reads the storage again. If it differs from what was served, a new session begins.
     async fn scrub(&self) -> Result<(), DeviceError> {
         Ok(())
+    }
+
+    /// Writes all records anew, in the latest format, which wins back what a stick's flash has
+    /// leaked. What the device holds stays the same, and can be read meanwhile.
+    async fn renew(&self) -> Result<(), DeviceError> {
+        Err(DeviceError::Failed("it is of a kind that is not renewed".into()))
     }
 
     /// The objects in the Go operator's layout: those of one secret, or all.

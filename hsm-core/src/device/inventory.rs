@@ -1,7 +1,8 @@
 //! What a device holds, without the values.
 
 use crate::{
-    Blindspots, Capacity, DeviceId, Doubt, Epoch, Record, RecordFormat, RecordKey, SessionId, Stamp,
+    Blindspots, Capacity, DeviceId, Doubt, Epoch, Record, RecordFormat, RecordKey, Renewal,
+    SessionId, Stamp, Wear,
 };
 
 /// What a device holds, or what changed on it after a cursor.
@@ -28,6 +29,12 @@ pub struct Inventory {
     pub capacity: Option<Capacity>,
     /// Whether it holds objects of the Go operator.
     pub legacy: bool,
+    /// Whether it writes several records at less cost than each alone.
+    pub gathers: bool,
+    /// Whether it should be renewed.
+    pub renewal: Renewal,
+    /// How worn its flash is, if that is counted.
+    pub wear: Option<Wear>,
 }
 
 /// A point in the changes of a device.
@@ -64,10 +71,14 @@ pub struct Entry {
     pub key: RecordKey,
     /// Its stamp.
     pub stamp: Stamp,
-    /// Its encoded length.
+    /// Its encoded length, or what it takes in a page on a device that has pages.
     pub bytes: u64,
     /// The record itself if it is a tombstone or the set's. A secret is read when it is needed.
     pub inline: Option<Record>,
+    /// See [`Record::is_in_annex`].
+    pub in_annex: bool,
+    /// See [`Record::is_incomplete`].
+    pub incomplete: bool,
 }
 
 impl Inventory {
@@ -84,6 +95,9 @@ impl Inventory {
             format: RecordFormat::LATEST,
             capacity: None,
             legacy: false,
+            gathers: false,
+            renewal: Renewal::Needless,
+            wear: None,
         }
     }
 }
@@ -92,11 +106,19 @@ impl Entry {
     /// The entry of a record that is `bytes` long when encoded.
     pub fn of(record: &Record, bytes: u64) -> Self {
         let inline = record.secret().is_none().then(|| record.clone());
-        Self { key: record.key().clone(), stamp: record.stamp(), bytes, inline }
+        let (in_annex, incomplete) = (record.is_in_annex(), record.is_incomplete());
+        Self {
+            key: record.key().clone(),
+            stamp: record.stamp(),
+            bytes,
+            inline,
+            in_annex,
+            incomplete,
+        }
     }
 
     /// The entry of a secret that is not at hand.
     pub fn of_secret(key: RecordKey, stamp: Stamp, bytes: u64) -> Self {
-        Self { key, stamp, bytes, inline: None }
+        Self { key, stamp, bytes, inline: None, in_annex: false, incomplete: false }
     }
 }

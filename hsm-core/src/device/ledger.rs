@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
     Blindspots, Capacity, Cursor, DeviceError, DeviceId, DeviceState, Doubt, Entry, Epoch, Fence,
-    Inventory, LegacyObject, Record, RecordKey, SessionId, Stamp,
+    Inventory, LegacyObject, Record, RecordKey, Renewal, SessionId, Stamp, Wear,
 };
 
 /// A caller further behind than this many changes gets a complete inventory.
@@ -24,6 +24,8 @@ pub struct Ledger {
     blindspots: Blindspots,
     doubt: Doubt,
     capacity: Option<Capacity>,
+    renewal: Renewal,
+    wear: Option<Wear>,
     legacy: Vec<LegacyObject>,
 }
 
@@ -44,6 +46,8 @@ impl Ledger {
             blindspots,
             doubt: Doubt::Lasting,
             capacity: None,
+            renewal: Renewal::Needless,
+            wear: None,
             legacy: Vec::new(),
         }
     }
@@ -51,6 +55,11 @@ impl Ledger {
     /// States the device's room, unless it has no limit. Call it after each change.
     pub fn set_capacity(&mut self, capacity: Option<Capacity>) {
         self.capacity = capacity;
+    }
+
+    /// States whether the device should be renewed, and how worn it is.
+    pub fn set_wear(&mut self, renewal: Renewal, wear: Option<Wear>) {
+        (self.renewal, self.wear) = (renewal, wear);
     }
 
     /// States what can lift the blindspots. A backend that says anything but [`Doubt::Lasting`]
@@ -78,9 +87,24 @@ impl Ledger {
 
     /// Whether two openings of a device found the same, so that the earlier session may go on.
     pub fn holds_the_same_as(&self, other: &Self) -> bool {
-        (self.state, &self.blindspots, &self.records, &self.legacy)
-            == (other.state, &other.blindspots, &other.records, &other.legacy)
+        (self.state, &self.blindspots, &self.legacy)
+            == (other.state, &other.blindspots, &other.legacy)
             && self.doubt() == other.doubt()
+            && self.records().eq(other.records())
+    }
+
+    /// Every record that can be read.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.values().map(|(record, _)| record)
+    }
+
+    /// Takes the records' lengths from a later opening that holds the same, in another format.
+    pub fn take_lengths_from(&mut self, later: Self) {
+        for (key, (record, bytes)) in later.records {
+            if self.records.get(&key).is_some_and(|held| held.0 == record && held.1 != bytes) {
+                self.stored(record, bytes);
+            }
+        }
     }
 
     /// The answer to [`HsmClient::inventory`](crate::HsmClient::inventory).
@@ -89,6 +113,7 @@ impl Ledger {
         inventory.blindspots = self.blindspots.clone();
         inventory.doubt = self.doubt();
         inventory.capacity = self.capacity;
+        (inventory.renewal, inventory.wear) = (self.renewal, self.wear);
         inventory.legacy = !self.legacy.is_empty();
         let entry = |(record, bytes): &(Record, u64)| Entry::of(record, *bytes);
         let Some(changed) = since.and_then(|since| self.changed_after(since)) else {
@@ -142,7 +167,7 @@ impl Ledger {
         self.last_number = fence.number;
     }
 
-    /// Checks the storing of a record that is `bytes` long when encoded.
+    /// Checks the storing of a record that is `bytes` long: see [`Capacity::measure`].
     pub fn admit_store(
         &mut self,
         fence: Fence,
@@ -151,13 +176,22 @@ impl Ledger {
     ) -> Result<(), DeviceError> {
         self.pass_fence(fence)?;
         let held = self.records.get(record.key());
-        if held.is_some_and(|(held, _)| held.stamp() >= record.stamp()) {
+        // Under one stamp, a complete copy ranks above one that has lost its history.
+        let rank = |record: &Record| (record.stamp(), !record.is_incomplete());
+        if held.is_some_and(|(held, _)| rank(held) >= rank(record)) {
             return Err(DeviceError::StampConflict);
         }
         let Some(room) = self.capacity else { return Ok(()) };
         match record.secret() {
             Some(_) => room.admit(bytes, held.map(|(_, bytes)| *bytes)),
             None => room.admit_from_reserve(bytes, held.map(|(_, bytes)| *bytes)),
+        }
+    }
+
+    /// Sets room aside for a record that is admitted, so that others can be before it is written.
+    pub fn reserve(&mut self, key: &RecordKey, bytes: u64) {
+        if let Some(room) = &mut self.capacity {
+            room.take(bytes, self.records.get(key).map(|(_, bytes)| *bytes));
         }
     }
 

@@ -8,3 +8,4 @@ pub(crate) mod inventory;
 pub(crate) mod ledger;
 pub(crate) mod legacy;
 pub(crate) mod memory;
+pub(crate) mod wear;

@@ -18,6 +18,10 @@ use crate::{Record, Stamp, limits::RECORD_BYTES};
 const PLAIN: u8 = 0;
 const DEFLATED: u8 = 1;
 
+/// In format 2, the byte that says how the body is packed also has these bits.
+const IN_ANNEX: u8 = 2;
+const INCOMPLETE: u8 = 4;
+
 /// A shorter body fits one object of any device, so compressing it would save nothing.
 const COMPRESS_FROM: usize = 448;
 
@@ -32,7 +36,7 @@ const BEST_RATIO: usize = 1032;
 pub enum RecordFormat {
     /// That of the first release.
     V1 = 1,
-    /// Adds the mark of a restore, and the count of losses, to the set's record.
+    /// Adds the annex, the mark of a restore, and the count of losses.
     V2 = 2,
 }
 
@@ -63,14 +67,34 @@ use DecodeError::Malformed;
 impl Record {
     /// The record as bytes, compressed if that helps. The stamp has no effect on their length.
     pub fn encode(&self) -> Zeroizing<Vec<u8>> {
+        self.encode_as(WireRecord::from(self), RecordFormat::V1)
+    }
+
+    /// Leaves out a revision that is the stamp over again.
+    pub(super) fn encode_short(&self) -> Zeroizing<Vec<u8>> {
+        match self.secret() {
+            Some(secret) if secret.revision.0 == self.stamp => {
+                self.encode_as(WireRecord::from(self).without_revision(), RecordFormat::V2)
+            }
+            _ => self.encode(),
+        }
+    }
+
+    fn encode_as(&self, wire: WireRecord, least: RecordFormat) -> Zeroizing<Vec<u8>> {
         // Every buffer is made at its final size: one that grows leaves copies behind.
-        let body = Zeroizing::new(WireRecord::from(self).encode_to_vec());
+        let body = Zeroizing::new(wire.encode_to_vec());
         let (packing, body) = match deflate(&body) {
             Some(deflated) => (DEFLATED, deflated),
             None => (PLAIN, body),
         };
-        let format = self.set().map_or(RecordFormat::V1, |config| config.format);
-        Zeroizing::new([&[format as u8, packing][..], &self.stamp.to_bytes(), &body].concat())
+        let marks = (IN_ANNEX * u8::from(self.in_annex)) | (INCOMPLETE * u8::from(self.incomplete));
+        let format = match self.set() {
+            Some(config) => config.format,
+            None if marks != 0 => RecordFormat::V2,
+            None => least,
+        };
+        let start = [format as u8, packing | marks];
+        Zeroizing::new([&start[..], &self.stamp.to_bytes(), &body].concat())
     }
 
     /// The inverse of [`Record::encode`].
@@ -79,7 +103,8 @@ impl Record {
         let format = RecordFormat::from_number(format).ok_or(DecodeError::UnknownFormat(format))?;
         let (stamp, body) = rest.split_at_checked(Stamp::BYTES).ok_or(Malformed("stamp"))?;
         let stamp = Stamp::from_bytes(stamp).ok_or(Malformed("stamp"))?;
-        let body = match packing {
+        let marks = if format > RecordFormat::V1 { packing & (IN_ANNEX | INCOMPLETE) } else { 0 };
+        let body = match packing ^ marks {
             PLAIN if body.len() <= RECORD_BYTES => Zeroizing::new(body.to_vec()),
             DEFLATED => inflate(body).ok_or(Malformed("compression"))?,
             _ => return Err(Malformed("header")),
@@ -87,8 +112,19 @@ impl Record {
         wire::check_shape(&body).ok_or(Malformed("body"))?;
         // The values stay slices of this one buffer, which is wiped with the last of them.
         let wire = WireRecord::decode(Bytes::from_owner(body)).map_err(|_| Malformed("body"))?;
-        wire.into_record(format, stamp)
+        let record = wire.into_record(format, stamp)?;
+        if marks != 0 && record.secret().is_none() {
+            return Err(Malformed("kind"));
+        }
+        Ok(Self { in_annex: marks & IN_ANNEX != 0, incomplete: marks & INCOMPLETE != 0, ..record })
     }
+}
+
+/// About the bytes in a page of a new secret with this encoded length.
+pub(crate) fn packed_bytes(encoded: u64) -> u64 {
+    // The revision goes, and a length comes. In a deflated body the two are about even.
+    let is_plain = encoded < (COMPRESS_FROM + 2 + Stamp::BYTES) as u64;
+    if is_plain { encoded.saturating_sub(Stamp::BYTES as u64) } else { encoded }
 }
 
 /// The plain length and a raw deflate stream, if that is shorter than `plain`.

@@ -1,6 +1,7 @@
 //! The unit that devices store and the mirror copies.
 
 pub(crate) mod codec;
+pub(crate) mod packed;
 pub(crate) mod set;
 pub(crate) mod stamp;
 
@@ -14,6 +15,8 @@ pub struct Record {
     key: RecordKey,
     stamp: Stamp,
     body: Body,
+    in_annex: bool,
+    incomplete: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +56,10 @@ pub struct Versioned {
 }
 
 impl Record {
+    fn new(key: RecordKey, stamp: Stamp, body: Body) -> Self {
+        Self { key, stamp, body, in_annex: false, incomplete: false }
+    }
+
     /// New content for a path. Its revision comes from the stamp.
     pub fn new_secret(
         path: SecretPath,
@@ -63,7 +70,7 @@ impl Record {
     ) -> Self {
         let revision = stamp.into();
         let versioned = Versioned { secret, revision, version, written_at_ms, history: Vec::new() };
-        Self { key: RecordKey::Path(path), stamp, body: Body::Secret(Arc::new(versioned)) }
+        Self::new(path.into(), stamp, Body::Secret(Arc::new(versioned)))
     }
 
     /// The same secret, with `earlier` and its history as its own: at most `keep` revisions, and
@@ -83,17 +90,33 @@ impl Record {
 
     /// Says that a path was deleted. It keeps the path's last version, so that the count goes on.
     pub fn new_tombstone(path: SecretPath, stamp: Stamp, version: u64, deleted_at_ms: u64) -> Self {
-        Self { key: RecordKey::Path(path), stamp, body: Body::Tombstone { version, deleted_at_ms } }
+        Self::new(path.into(), stamp, Body::Tombstone { version, deleted_at_ms })
     }
 
     /// The set's configuration.
     pub fn new_set(stamp: Stamp, config: SetConfig) -> Self {
-        Self { key: RecordKey::Set, stamp, body: Body::Set(Arc::new(config)) }
+        Self::new(RecordKey::Set, stamp, Body::Set(Arc::new(config)))
     }
 
-    /// The same content and revision under another stamp.
+    /// The same content and revision under another stamp. A history that it lacks is given up.
     pub fn restamped(&self, stamp: Stamp) -> Self {
-        Self { stamp, ..self.clone() }
+        Self { stamp, incomplete: false, ..self.clone() }
+    }
+
+    /// The same secret, whose value a stick may leave to its annex, or may not. One that may needs
+    /// [`RecordFormat::V2`](crate::RecordFormat::V2), and a stamp of its own.
+    pub fn in_annex(self, allowed: bool) -> Self {
+        Self { in_annex: allowed && self.secret().is_some(), ..self }
+    }
+
+    /// Whether a stick may leave the value to its annex.
+    pub fn is_in_annex(&self) -> bool {
+        self.in_annex
+    }
+
+    /// Whether this copy lacks a history that others with its stamp may have.
+    pub fn is_incomplete(&self) -> bool {
+        self.incomplete
     }
 
     /// What the record is stored under.

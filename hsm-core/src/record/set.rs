@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ring::hmac;
 
-use crate::{DeviceId, RecordFormat, SecretPath, SecretValue, SetId};
+use crate::{DeviceId, RecordFormat, SecretPath, SecretValue, SetId, access::PathPattern};
 
 /// The identity, the members and the settings of a set.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +31,8 @@ pub struct SetConfig {
     pub restoring: Option<String>,
     /// How often the user has gone on without writes that may be lost. It needs [`RecordFormat::V2`].
     pub losses: u32,
+    /// The paths whose values a stick may leave to its annex. It needs [`RecordFormat::V2`].
+    pub annex: BTreeSet<PathPattern>,
     pub(crate) checksum_key: SecretValue,
 }
 
@@ -83,6 +85,7 @@ impl SetConfig {
             format: RecordFormat::V1,
             restoring: None,
             losses: 0,
+            annex: BTreeSet::new(),
             checksum_key,
         }
     }
@@ -92,6 +95,11 @@ impl SetConfig {
     pub fn lineage(&self) -> SetId {
         let id = u128::from_be_bytes(*self.id.as_bytes());
         SetId::from_bytes(id.wrapping_add(self.losses.into()).to_be_bytes())
+    }
+
+    /// Whether a stick may leave the value of this path to its annex.
+    pub fn allows_annex(&self, path: &SecretPath) -> bool {
+        self.annex.iter().any(|pattern| pattern.matches(path))
     }
 
     /// Each group whose quorum is needed.

@@ -1,6 +1,8 @@
 //! What the set needs from its user, because it can't mend it by itself.
 
-use super::{Mirror, votes::Grade};
+use hsm_core::Renewal;
+
+use super::{Mirror, renewal::needs_the_user, votes::Grade};
 use crate::{Advice, Standing};
 
 impl Mirror {
@@ -15,6 +17,12 @@ impl Mirror {
         };
         let (missing, keys) = (self.missing(config), self.known_keys());
         let mut advice = Vec::from_iter((!missing.is_empty()).then_some(Advice::GiveUp(missing)));
+        // A stick that takes no change can't accept a loss either, so this comes first.
+        let worn = self.links.iter().filter(|link| {
+            matches!(link.renewal(), Renewal::Due | Renewal::Stuck | Renewal::CutOff)
+                && needs_the_user(config, link)
+        });
+        advice.extend(worn.map(|link| Advice::Renew(link.name.clone())));
         // With a member away, what looks lost may only be out of sight.
         if advice.is_empty()
             && !self.repair.has_backlog()

@@ -5,6 +5,13 @@ use hsm_core::{DeviceError, Entry, Record, RecordKey, Stamp};
 use super::{Halt, Mirror};
 use crate::{Action, Call, LinkId, link::Link};
 
+/// Whether a copy can be fetched from a device, with its history if that is asked for.
+pub(super) fn serves(link: &Link, key: &RecordKey, stamp: Stamp, complete: bool) -> bool {
+    link.takes_part()
+        && link.entry(key).is_some_and(|it| it.stamp == stamp && !(complete && it.incomplete))
+        && link.misread.get(key) != Some(&stamp)
+}
+
 impl Mirror {
     /// Takes the answer to a [`Call::Fetch`].
     pub fn fetched(
@@ -15,8 +22,13 @@ impl Mirror {
     ) {
         let Some(link) = self.links.get_mut(at) else { return };
         let Some(wanted) = link.fetching.remove(key) else { return };
+        let may_lack = link.entry(key).is_some_and(|entry| entry.incomplete);
         match answer {
-            Ok(Some(record)) if record.stamp() == wanted && record.key() == key => {
+            Ok(Some(record))
+                if record.stamp() == wanted
+                    && record.key() == key
+                    && (may_lack || !record.is_incomplete()) =>
+            {
                 self.remember(record);
             }
             _ => {
@@ -41,7 +53,8 @@ impl Mirror {
         copy.and_then(|stamp| self.entry_of(key, stamp)).is_some_and(|entry| entry.inline.is_none())
     }
 
-    /// The record of a copy. If it is not at hand, it is fetched.
+    /// The record of a copy. If it is not at hand, it is fetched: with its history, if any device
+    /// in reach has that.
     pub(super) fn body_of(
         &mut self,
         key: &RecordKey,
@@ -49,17 +62,16 @@ impl Mirror {
     ) -> Result<Option<Record>, Halt> {
         let Some(stamp) = copy else { return Ok(None) };
         let kept = self.bodies.get(key).into_iter().flatten().find(|body| body.stamp() == stamp);
+        let has_history = || self.links.iter().any(|link| serves(link, key, stamp, true));
+        let kept = kept.filter(|body| !body.is_incomplete() || !has_history());
         if let Some(record) = kept.or_else(|| self.entry_of(key, stamp)?.inline.as_ref()) {
             return Ok(Some(record.clone()));
         }
         if self.is_fetching(key) {
             return Err(Halt::Wait);
         }
-        let serves = |link: &Link| {
-            link.takes_part()
-                && link.entry(key).is_some_and(|entry| entry.stamp == stamp)
-                && link.misread.get(key) != Some(&stamp)
-        };
+        let complete = has_history();
+        let serves = |link: &Link| serves(link, key, stamp, complete);
         // A device that still owes an answer may be hung.
         let holders = self.links.iter_mut().enumerate().filter(|(_, link)| serves(link));
         if let Some((at, link)) =
@@ -78,6 +90,7 @@ impl Mirror {
     pub(super) fn remember(&mut self, record: Record) {
         if record.secret().is_some() {
             let kept = self.bodies.entry(record.key().clone()).or_default();
+            kept.retain(|body| body.stamp() != record.stamp() || !body.is_incomplete());
             kept.reserve_exact(1);
             kept.push(record);
         }

@@ -7,10 +7,13 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use hsm_core::{DeviceId, Group, Record, RecordKey, SetConfig};
+use hsm_core::{DeviceId, Group, Record, RecordFormat, RecordKey, SetConfig};
 
 use super::{Arrival, Halt, Mirror, rounds::Waiter, survivors::of_survivors, votes::Grade};
-use crate::{MAX_HISTORY, Reply, RequestId, SetChange, SetRefusal, Standing, Verdict, link::Link};
+use crate::{
+    MAX_ANNEX_BYTES, MAX_HISTORY, Reply, RequestId, SetChange, SetRefusal, Standing, Verdict,
+    link::Link,
+};
 
 /// How near the records are to allowing the next step.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,15 @@ impl Mirror {
                 return Err(SetRefusal::HistoryTooLong(*keep).into());
             }
             SetChange::History(keep) => next.history = *keep,
+            SetChange::Annex(patterns) if *patterns == config.annex => {}
+            SetChange::Annex(patterns) => {
+                let bytes = patterns.iter().map(|pattern| pattern.to_string().len()).sum();
+                if bytes > MAX_ANNEX_BYTES {
+                    return Err(SetRefusal::AnnexTooLong(bytes).into());
+                }
+                self.older_member(&config).map_or(Ok(()), |it| Err(SetRefusal::OlderMember(it)))?;
+                (next.format, next.annex) = (next.format.max(RecordFormat::V2), patterns.clone());
+            }
             SetChange::Add(name) => match self.leaving(&config, name) {
                 Some(device) => {
                     let mut voters = config.voters.clone();

@@ -1,11 +1,13 @@
 //! The state machine: its inputs, and the order in which it thinks.
 
 mod advice;
+mod annex;
 mod bodies;
 mod members;
 mod memory;
 mod migration;
 mod reading;
+mod renewal;
 mod repair;
 mod reporting;
 mod restoring;
@@ -67,6 +69,7 @@ pub struct Seed {
     pinned: Option<SetId>,
     given_up: BTreeSet<DeviceId>,
     last_members: BTreeMap<DeviceId, Member>,
+    has_upkeep: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -109,7 +112,22 @@ impl Seed {
     /// if this mirror forms the set.
     pub fn new(owner: u64, new_set: SetId, checksum_key: SecretValue) -> Self {
         let (given_up, last_members) = Default::default();
-        Self { owner, new_set, checksum_key, pinned: None, given_up, last_members }
+        Self {
+            owner,
+            new_set,
+            checksum_key,
+            pinned: None,
+            given_up,
+            last_members,
+            has_upkeep: false,
+        }
+    }
+
+    /// For a driver that does two more things. It makes the changes that it gets for one device at
+    /// a time, which are then all stores, as one `store_many`, and answers them in their order. And
+    /// after each step it asks for [`Mirror::next_renewal`]. Only such a set moves to format 2 unasked.
+    pub fn with_upkeep(self) -> Self {
+        Self { has_upkeep: true, ..self }
     }
 
     /// Serve this set alone, and never form another.
@@ -192,7 +210,10 @@ impl Mirror {
                 link.doubt(),
             )
         };
-        let free = |link: &Link| Some(link.view.as_ref()?.capacity?.free);
+        let free = |link: &Link| {
+            let room = link.view.as_ref()?.capacity?;
+            Some((room.free, room.pages.and_then(|pages| pages.gaps.into_iter().max())))
+        };
         let (earlier_session, earlier_outline) = (session(link), outline(link));
         let earlier_free = free(link);
         self.repair.dirty.extend(link.polled(answer));
@@ -258,8 +279,8 @@ impl Mirror {
         self.repair_keys();
         let epoch = self.ownership.epoch();
         for (at, link) in self.links.iter_mut().enumerate() {
-            let change = epoch.and_then(|epoch| link.next_change(epoch));
-            let calls = change.into_iter().chain(link.next_poll());
+            let changes = epoch.map(|epoch| link.next_changes(epoch, self.seed.has_upkeep));
+            let calls = changes.into_iter().flatten().chain(link.next_poll());
             self.actions.extend(calls.map(|call| Action::Call(at, call)));
         }
     }
@@ -291,6 +312,7 @@ impl Mirror {
             Request::Write(path, edit, condition) => {
                 self.write(id, arrival, path, edit, condition).map(Reply::Written)
             }
+            Request::Relocate(path) => self.relocate(id, arrival, path),
             Request::Probe => self.hear_everyone(arrival).map(|()| Reply::Done),
             Request::Configure(change) => self.configure(id, arrival, change),
         }

@@ -6,6 +6,7 @@ use hsm_core::{RecordKey, SetConfig, Stamp};
 
 use super::{
     Halt, Mirror,
+    bodies::serves,
     rounds::check_takes,
     votes::{Grade, may_vote},
 };
@@ -62,6 +63,10 @@ impl Repair {
 
     pub(super) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.has_backlog() || !self.active.is_empty()
     }
 
     fn next_key(&mut self) -> Option<RecordKey> {
@@ -201,6 +206,7 @@ impl Mirror {
             }
             let is_joining = link.standing == Standing::Joining;
             match grade.answer(at, link, key) {
+                Some(held) if held == settled && self.can_complete(link, key) => behind.push(at),
                 Some(held) if self.agrees(key, held, settled) => {}
                 // It never voted with this copy, so the members need no new stamp to beat it.
                 Some(Some(held)) if is_joining && Some(held) > settled && key.path().is_some() => {
@@ -213,6 +219,15 @@ impl Mirror {
             }
         }
         Some(Need::Copy(settled.filter(|_| !behind.is_empty())?, behind))
+    }
+
+    /// Whether a device's copy lacks a history that another one in reach has.
+    fn can_complete(&self, link: &Link, key: &RecordKey) -> bool {
+        link.entry(key).is_some_and(|held| {
+            held.incomplete
+                && link.admit(key, held.bytes).is_ok()
+                && self.links.iter().any(|other| serves(other, key, held.stamp, true))
+        })
     }
 
     /// Whether a device that holds this needs no change. A newer tombstone says nothing new.
@@ -228,9 +243,13 @@ impl Mirror {
 
     fn copy(&mut self, key: &RecordKey, stamp: Stamp, links: &[LinkId]) {
         let Ok(Some(record)) = self.body_of(key, Some(stamp)) else { return };
-        let bytes = self.measure(&record);
         for &at in links {
-            if check_takes(&self.links[at], key, bytes).is_ok() {
+            let bytes = self.links[at].measure(&record);
+            // If the complete copy has failed to read, a device that has the rest needs nothing.
+            let has_it = self.links[at].entry(key).is_some_and(|held| held.stamp == stamp);
+            if !(has_it && record.is_incomplete())
+                && check_takes(&self.links[at], key, bytes).is_ok()
+            {
                 self.links[at].enqueue(Change::Store(record.clone()), bytes);
             }
         }

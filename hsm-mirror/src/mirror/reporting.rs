@@ -1,6 +1,6 @@
 //! The state of the set, for people.
 
-use hsm_core::{Blindspots, Doubt, RecordKey, SecretPath, Stamp};
+use hsm_core::{Blindspots, Doubt, RecordKey, Renewal, SecretPath, Stamp};
 
 use super::{
     Mirror,
@@ -55,6 +55,9 @@ impl Mirror {
             // Until a write has its quorum, it is the quickest device that differs.
             let is_in_flight = self.links.iter().any(|link| link.is_pending(&key));
             for (link, backlog) in self.links.iter().zip(&mut backlogs) {
+                if link.entry(&key).is_some_and(|entry| entry.incomplete) {
+                    backlog.iter_mut().for_each(|backlog| backlog.incomplete += 1);
+                }
                 if let Some(backlog) =
                     backlog.as_mut().filter(|_| !self.is_current(link, &key, current))
                 {
@@ -121,12 +124,15 @@ impl Mirror {
 
     fn describe(&self, link: &Link) -> DeviceReport {
         let view = link.view.as_ref();
+        let is_unrenewed = |_: &&_| link.renewal() != Renewal::Needless;
+        let failure = link.renewing.failure.as_ref().filter(is_unrenewed);
+        let failure = failure.or(link.last_failure.as_ref());
         DeviceReport {
             name: link.name.clone(),
             id: link.id(),
             present: link.is_up(),
             standing: link.standing,
-            error: link.contact.clone().and_then(Result::err).or(link.last_failure.clone()),
+            error: link.contact.clone().and_then(Result::err).or(failure.cloned()),
             twin: link.alias
                 || link.is_up() && link.id().is_some_and(|id| self.twins(id).count() > 1),
             records: view.map_or(0, |view| view.entries.len()),
@@ -137,6 +143,8 @@ impl Mirror {
             },
             in_doubt: link.doubt() != Doubt::Lasting,
             capacity: view.and_then(|view| view.capacity),
+            renewal: link.renewal(),
+            wear: view.and_then(|view| view.wear),
         }
     }
 }

@@ -8,7 +8,7 @@ use hsm_core::{RecordFormat, SetConfig, SetId};
 use super::{Arrival, Halt, Mirror};
 use crate::{Edit, Error, Reply, Request, RequestId, SetRefusal, Standing, link::Link};
 
-fn keeps_the_mark(link: &Link) -> bool {
+pub(super) fn keeps_format_2(link: &Link) -> bool {
     link.view.as_ref().is_some_and(|view| view.format >= RecordFormat::V2)
 }
 
@@ -40,7 +40,7 @@ impl Mirror {
                 self.check_unused()?;
                 self.check_blank()?;
             }
-            return match self.links.iter().find(|link| !keeps_the_mark(link)) {
+            return match self.links.iter().find(|link| !keeps_format_2(link)) {
                 Some(older) => Err(SetRefusal::OlderMember(older.name.clone()).into()),
                 None => Ok(true),
             };

@@ -2,18 +2,46 @@
 
 use std::collections::BTreeSet;
 
-use hsm_core::{DeviceId, RecordKey, SecretPath, SetConfig, Stamp};
+use hsm_core::{Capacity, DeviceId, RecordKey, SecretPath, SetConfig, Stamp, access::PathPattern};
 
 use super::{Mirror, rounds::refusal};
-use crate::{Error, Standing, link::Link, view::deleted_at_ms};
+use crate::{DeviceReport, Error, Standing, link::Link, view::deleted_at_ms};
 
-/// A key pair, the header and the set's record.
-const OBJECTS_OF_A_MEMBER: u64 = 4;
+/// A key pair and the header.
+const OBJECTS_OF_AN_ID: u64 = 3;
+
+/// About the length of a set's record.
+const SET_BYTES: u64 = 200;
+
+/// Counts what a device without records must get before its first secret.
+fn set_up(room: &mut Capacity, has_id: bool) {
+    room.free = room.free.saturating_sub(if has_id { 0 } else { OBJECTS_OF_AN_ID });
+    room.take(if room.pages.is_some() { SET_BYTES } else { 1 }, None);
+}
+
+impl DeviceReport {
+    /// Its room once it has an id and the set's record. `None` if it has no limit.
+    pub fn room_as_a_member(&self) -> Option<Capacity> {
+        let mut room = self.capacity?;
+        if self.records == 0 {
+            set_up(&mut room, self.id.is_some());
+        }
+        Some(room)
+    }
+}
 
 impl Mirror {
     /// Checks, as last heard, that secrets of these encoded lengths would fit every member in
-    /// reach, or every blank device if there is no set.
-    pub fn check_room(&self, secrets: &[(SecretPath, u64)]) -> Result<(), Error> {
+    /// reach, or every blank device if there is no set. `annex` counts beside the set's own rules.
+    pub fn check_room(
+        &self,
+        secrets: &[(SecretPath, u64)],
+        annex: &BTreeSet<PathPattern>,
+    ) -> Result<(), Error> {
+        let in_annex = |path| {
+            annex.iter().any(|pattern| pattern.matches(path))
+                || self.config().is_some_and(|config| config.allows_annex(path))
+        };
         let is_filled = |link: &&Link| match self.config() {
             Some(_) => link.takes_part() && link.standing == Standing::Member,
             None => link.is_up() && link.standing == Standing::Blank,
@@ -24,18 +52,18 @@ impl Mirror {
             let (Some(mut room), Some(view)) = (link.room(), &link.view) else { continue };
             let is_purged = |entry: &&_| purges && deleted_at_ms(entry).is_some();
             let purged = view.entries.values().filter(is_purged);
-            room.free += purged.map(|entry| room.objects_for(entry.bytes)).sum::<u64>();
+            room.free += match room.pages {
+                Some(_) => purged.map(|entry| entry.bytes).sum::<u64>() / room.object_bytes,
+                None => purged.map(|entry| room.objects_for(entry.bytes)).sum(),
+            };
             if view.entries.is_empty() {
-                // A device with an id has all of them but the last.
-                let setup = if link.id().is_some() { 1 } else { OBJECTS_OF_A_MEMBER };
-                (room.free, room.largest) = (room.free.saturating_sub(setup), 1);
+                set_up(&mut room, link.id().is_some());
             }
             let (free, mut growth) = (room.free, 0);
             for (path, bytes) in secrets {
                 let held = link.entry(&path.clone().into()).filter(|entry| !is_purged(entry));
-                let objects = room.objects_for(*bytes);
-                growth += objects.saturating_sub(held.map_or(0, |it| room.objects_for(it.bytes)));
-                room.largest = room.largest.max(objects);
+                let bytes = room.estimate(path, *bytes, in_annex(path));
+                growth += room.take(bytes, held.map(|entry| entry.bytes));
             }
             let needed = growth.saturating_add(room.largest + 1);
             if growth > 0 && needed > free {
@@ -51,7 +79,8 @@ impl Mirror {
         let lacking = |key: &RecordKey| {
             let current = self.entry_of(key, self.current_copy(key)?)?;
             let held = link.entry(key);
-            let is_wanted = current.inline.is_none() && held != Some(current);
+            let is_wanted =
+                current.inline.is_none() && held.is_none_or(|held| held.stamp != current.stamp);
             (is_wanted && link.admit(key, current.bytes).is_err()).then(|| {
                 let held = held.map_or(0, |entry| room.objects_for(entry.bytes));
                 room.objects_for(current.bytes).saturating_sub(held).max(1)

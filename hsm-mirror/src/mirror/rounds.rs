@@ -108,12 +108,6 @@ pub(super) fn check_takes(link: &Link, key: &RecordKey, bytes: u64) -> Result<()
 }
 
 impl Mirror {
-    /// The encoded length of a record, if any device counts its room.
-    pub(super) fn measure(&self, record: &Record) -> u64 {
-        let counted = self.links.iter().flat_map(|link| &link.view).any(|v| v.capacity.is_some());
-        if counted { record.encode().len() as u64 } else { 0 }
-    }
-
     /// Sends a record with the next stamp to every device of `config`, unless too few would take
     /// it. Never `Ok`: whoever asks either waits for the round, or is answered by it.
     pub(super) fn begin_round<T>(
@@ -123,7 +117,7 @@ impl Mirror {
         restamps: Option<Stamp>,
         waiter: Option<Waiter>,
     ) -> Result<T, Halt> {
-        let bytes = self.measure(&record);
+        let bytes: Vec<_> = self.links.iter().map(|link| link.measure(&record)).collect();
         let halt = if waiter.is_some() { Halt::Handed } else { Halt::Wait };
         let mut targets = BTreeMap::new();
         for (at, link) in self.links().filter(|(_, link)| link.is_up() && !link.alias) {
@@ -131,7 +125,7 @@ impl Mirror {
             let suits =
                 !matches!(link.standing, Standing::Stranger | Standing::Lost | Standing::Outdated);
             if let Some(id) = link.id().filter(|id| invited(id) && suits) {
-                let outcome = check_takes(link, record.key(), bytes)
+                let outcome = check_takes(link, record.key(), bytes[at])
                     .map_or_else(Outcome::Untouched, |()| Outcome::Awaited);
                 targets.insert(at, Target { id, outcome });
             }
@@ -141,7 +135,7 @@ impl Mirror {
         if !round.may_succeed() && round.record.deleted_at_ms().is_some() {
             for (at, target) in &mut round.targets {
                 if matches!(target.outcome, Outcome::Untouched(DeviceError::Full { .. }))
-                    && self.links[*at].admit_from_reserve(round.record.key(), bytes).is_ok()
+                    && self.links[*at].admit_from_reserve(round.record.key(), bytes[*at]).is_ok()
                 {
                     target.outcome = Outcome::Awaited;
                 }
@@ -166,7 +160,7 @@ impl Mirror {
 
         for (at, _) in round.targets.iter().filter(|(_, target)| target.outcome == Outcome::Awaited)
         {
-            self.links[*at].enqueue(Change::Store(round.record.clone()), bytes);
+            self.links[*at].enqueue(Change::Store(round.record.clone()), bytes[*at]);
         }
         self.seed.given_up.extend(&config.lost);
         self.ownership.use_stamp(round.record.stamp());

@@ -28,6 +28,10 @@ impl Ownership {
         self.term.map(|stamp| stamp.epoch)
     }
 
+    pub(super) fn is_standing_by(&self) -> bool {
+        self.standing_by
+    }
+
     /// The stamp of the next round.
     pub(super) fn next_stamp(&self) -> Result<Stamp, Error> {
         let last = self.term.ok_or(Error::Fenced)?;

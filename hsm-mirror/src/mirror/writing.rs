@@ -2,7 +2,7 @@
 
 use hsm_core::{Record, RecordFormat, RecordKey, Secret, SecretPath, SetConfig, Stamp};
 
-use super::{Arrival, Halt, Mirror, rounds::refusal, votes::Grade};
+use super::{Arrival, Halt, Mirror, restoring::keeps_format_2, rounds::refusal, votes::Grade};
 use crate::{Condition, Edit, Error, Reply, RequestId, Standing, Verdict, Written, link::Link};
 
 impl Mirror {
@@ -59,6 +59,7 @@ impl Mirror {
             }
             return self.rewrite(&config, key, copy, Some((id, Reply::Written(written))));
         }
+        self.raise_format(&config)?;
         let record = self.next_record(&config, path, current.as_ref(), content, edit)?;
         let written = Written { secret: record.secret().cloned(), changed: true };
         self.begin_round(&config, record, None, Some((id, Reply::Written(written))))
@@ -122,6 +123,7 @@ impl Mirror {
             _ => (next, self.now_ms),
         };
         let bare = Record::new_secret(path.clone(), stamp, secret, version, written_at_ms);
+        let bare = bare.in_annex(config.allows_annex(path));
         self.make_room(config, &bare)?;
         let Some(earlier) = current.and_then(Record::secret) else { return Ok(bare) };
         let most = (config.history as usize).min(earlier.history.len() + 1);
@@ -130,12 +132,12 @@ impl Mirror {
     }
 
     /// Checks that every member in reach has room, purging tombstones early if that helps.
-    fn make_room(&mut self, config: &SetConfig, record: &Record) -> Result<(), Halt> {
-        let bytes = self.measure(record);
+    pub(super) fn make_room(&mut self, config: &SetConfig, record: &Record) -> Result<(), Halt> {
         let members =
             self.links().filter(|(_, link)| link.takes_part() && link.standing == Standing::Member);
-        let mut full =
-            members.filter_map(|(at, link)| Some((at, link.admit(record.key(), bytes).err()?)));
+        let mut full = members.filter_map(|(at, link)| {
+            Some((at, link.admit(record.key(), link.measure(record)).err()?))
+        });
         let Some((at, cause)) = full.next() else { return Ok(()) };
         drop(full);
         if self.links[at].is_idle() {
@@ -145,14 +147,15 @@ impl Mirror {
         if settling(&self.links[at]) || self.has_tombstones(at) && self.links.iter().any(settling) {
             return Err(Halt::Wait);
         }
+        self.await_conversion(config, &self.links[at])?;
         Err(refusal(&self.links[at], cause).into())
     }
 
     /// History may not take the last quarter of a device, which is kept for new secrets.
     fn can_spare_room_for(&self, record: &Record) -> bool {
-        let bytes = self.measure(record);
         self.links.iter().filter(|link| link.takes_part()).all(|link| {
-            let Some(room) = link.room() else { return true };
+            let Some(room) = link.room().filter(|room| !room.has_annex()) else { return true };
+            let bytes = room.measure(record);
             let held = link.entry(record.key()).map_or(0, |entry| room.objects_for(entry.bytes));
             let objects = room.objects_for(bytes);
             link.admit(record.key(), bytes).is_ok()
@@ -176,6 +179,9 @@ impl Mirror {
         let mut config = SetConfig::new(id, members, self.seed.checksum_key.clone());
         if let Some(name) = restore {
             (config.format, config.restoring) = (RecordFormat::V2, Some(name.into()));
+        }
+        if self.seed.has_upkeep && self.links.iter().all(keeps_format_2) {
+            config.format = RecordFormat::V2;
         }
         config.migrating = self.links.iter().any(|link| link.standing == Standing::Legacy);
         if config.voters.members.is_empty() {

@@ -17,7 +17,7 @@ use axum::{
     middleware::{Next, from_fn},
     routing::get,
 };
-use hsm_core::DeviceError;
+use hsm_core::{DeviceError, Renewal};
 use hsm_k8s::{BackupSchedules, ClusterGate, Holder, SyncCounts};
 use hsm_store::{DeviceReport, Store};
 use hsm_trust::LiveIdentity;
@@ -235,6 +235,13 @@ impl Sources {
         );
         gauge(registry, "set_readable", "Whether reads can be proven", report.reads.is_ok());
         gauge(registry, "set_writable", "Whether writes are taken", report.writes.is_ok());
+        let in_annex = self.store.in_annex().await.ok()?.len();
+        gauge(
+            registry,
+            "secrets_in_annex",
+            "The secrets whose values are not on the sticks",
+            in_annex,
+        );
         let lag = lag.iter().map(|(name, lag)| (name.as_str(), *lag));
         gauges(
             registry,
@@ -253,6 +260,25 @@ impl Sources {
         each("device_objects_capacity", "The objects that a device can hold", |it| {
             Some(it.capacity?.total)
         });
+        each("device_small_secrets_free", "About how many more small secrets fit a device", |it| {
+            Some(it.capacity?.small_secrets())
+        });
+        each(
+            "device_largest_secret_bytes",
+            "The largest secret that can be added, compressed",
+            |it| Some(it.capacity?.largest_addition()),
+        );
+        each("device_flash_writes", "The objects that a stick was written", |it| {
+            Some(it.wear?.writes)
+        });
+        each("device_flash_writes_rated", "About how many its flash lasts for", |it| {
+            Some(it.wear?.rated_writes)
+        });
+        each(
+            "device_renewal_needed",
+            "Whether a stick awaits its renewal, or the end of it",
+            |it| Some((!matches!(it.renewal, Renewal::Needless | Renewal::Conversion)).into()),
+        );
         each("device_pin_refused", "Whether a device's PIN is wrong or locked", |it| {
             Some(matches!(it.error, Some(DeviceError::LoginRefused(_))).into())
         });

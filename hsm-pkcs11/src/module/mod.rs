@@ -115,7 +115,9 @@ pub(crate) enum FaultKind {
     WrongPin,
     Locked,
     OutOfMemory,
-    /// The disk under the token's files, or under its census, has no room.
+    /// The token did not keep a new object, and does not say why. A used-up Pico does that.
+    NotKept,
+    /// The disk under the token's files, or under its census or annex, has no room.
     DiskFull,
     /// The token does not do such a thing.
     Unsupported,

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
@@ -34,14 +34,38 @@ impl Seat {
     pub(super) fn duplicate(&self) -> Self {
         let copy = Self::new(self.card.duplicate());
         for (file, bytes) in self.files() {
-            fs::write(copy.state.path().join(file.file_name().unwrap()), bytes).unwrap();
+            let file = copy.state.path().join(file.strip_prefix(&self.state).unwrap());
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, bytes).unwrap();
         }
         copy
     }
 
     pub(super) fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
-        let files = fs::read_dir(&self.state).unwrap().map(|entry| entry.unwrap().path());
-        files.map(|file| (file.clone(), fs::read(file).unwrap())).collect()
+        files_below(self.state.path())
+    }
+
+    pub(super) fn annex(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        Vec::from_iter(
+            self.files().into_iter().filter(|it| it.0.parent() != Some(self.state.path())),
+        )
+    }
+
+    pub(super) fn delete_annex(&self) {
+        if let Some((file, _)) = self.annex().pop() {
+            fs::remove_dir_all(file.parent().unwrap()).unwrap();
+        }
+    }
+
+    /// The card after these records were stored, with pages if the first is [`set_record`].
+    pub(super) async fn holding(card: Card, records: &[&Record]) -> Self {
+        let seat = Self::new(card);
+        let client = seat.claim().await;
+        for record in records {
+            store(&client, record).await.unwrap();
+        }
+        client.close().await.unwrap();
+        seat
     }
 
     pub(super) fn config(&self) -> Pkcs11Config {
@@ -57,6 +81,15 @@ impl Seat {
         client.promise(fence(&client, EPOCH).await).await.unwrap();
         client
     }
+}
+
+fn files_below(path: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return vec![(path.into(), fs::read(path).unwrap())];
+    };
+    let mut files: Vec<_> = entries.flat_map(|entry| files_below(&entry.unwrap().path())).collect();
+    files.sort();
+    files
 }
 
 pub(super) fn config() -> Pkcs11Config {
@@ -114,6 +147,19 @@ pub(super) fn record(path: &str, bytes: usize) -> Record {
         1,
         0,
     )
+}
+
+/// The same, with an earlier revision.
+pub(super) fn with_history(path: &str) -> Record {
+    let earlier = record(path, 2000);
+    record(path, 10).with_history(earlier.secret().unwrap(), 10)
+}
+
+/// The record of a set of format 2, which gives pages to a card that has no other record.
+pub(super) fn set_record() -> Record {
+    let mut set = SetConfig::new(SetId::random(), [DeviceId::random()].into(), vec![0; 32].into());
+    set.format = RecordFormat::V2;
+    Record::new_set(stamp(), set)
 }
 
 pub(super) async fn until(mut condition: impl AsyncFnMut() -> bool) {

@@ -33,6 +33,8 @@ pub(super) struct Chip {
     /// A longer value is refused; from OpenSC 0.24, it is cut without a word.
     pub(super) object_bytes: usize,
     pub(super) memory_bytes: usize,
+    /// It is so used up that no create works until this many objects are destroyed.
+    pub(super) destroys_until_room: usize,
     /// With these, the flash leaks as a real Pico's does.
     pub(super) sectors: Option<Sectors>,
     /// What takes back the last write, until another command shows that it has reached the flash.
@@ -41,6 +43,7 @@ pub(super) struct Chip {
     pub(super) forgets: bool,
     /// It is a YubiHSM instead, whose module never asks it whether it is there.
     pub(super) is_yubihsm: bool,
+    pub(super) maker: &'static str,
     /// How long the module takes to start.
     pub(super) start: Duration,
     pub(super) plugged: bool,
@@ -59,6 +62,8 @@ pub(super) struct Chip {
 pub(super) struct Counts {
     pub(super) calls: usize,
     pub(super) writes: usize,
+    /// The objects that were created, and the bytes of their values.
+    pub(super) created: (usize, usize),
     pub(super) logins: usize,
     pub(super) refused_pins: usize,
     pub(super) sessions: usize,
@@ -132,10 +137,12 @@ impl Card {
             derives_keys: true,
             object_bytes: 1024,
             memory_bytes: usize::MAX,
+            destroys_until_room: 0,
             sectors: None,
             unflushed: None,
             forgets: false,
             is_yubihsm: false,
+            maker: "Pol Henarejos",
             start: Duration::ZERO,
             plugged: true,
             life: 0,
@@ -145,6 +152,23 @@ impl Card {
             failed_write: None,
             counts: Counts::default(),
         })
+    }
+
+    /// One whose flash leaks.
+    pub(super) fn leaking() -> Self {
+        let card = Self::new();
+        card.chip().sectors = Some(Sectors::default());
+        card
+    }
+
+    pub(super) fn flash_in_use(&self) -> usize {
+        self.chip().sectors.as_ref().unwrap().in_use()
+    }
+
+    /// Whether it has an object of format 1 that can be read.
+    pub(super) fn has_loose_objects(&self) -> bool {
+        let is_loose = |label: &String| label.starts_with("HSMS1.") && label != "HSMS1.KEY";
+        self.chip().flash.iter().any(|it| it.value.is_some() && it.label.iter().any(is_loose))
     }
 
     pub(super) fn chip(&self) -> MutexGuard<'_, Chip> {
@@ -301,13 +325,16 @@ impl Reader {
             if bytes > chip.object_bytes {
                 chip.failure((), Fault::other("the value is too long"))?;
             }
-            if chip.sectors.as_mut().is_some_and(|it| !it.create(object.id, bytes)) {
+            if chip.destroys_until_room > 0
+                || chip.sectors.as_mut().is_some_and(|it| !it.create(object.id, bytes))
+            {
                 return chip.failure(true, Fault::other("the flash is used up"));
             }
             let kept = if cut == Some(Cut::Torn) { bytes / 2 } else { chip.object_bytes };
             object.value.iter_mut().for_each(|value| value.truncate(kept));
             object.value.take_if(|value| value.is_empty() || cut == Some(Cut::Mangled));
             object.label.take_if(|_| cut == Some(Cut::Mangled));
+            chip.counts.created = (chip.counts.created.0 + 1, chip.counts.created.1 + bytes);
             chip.unflushed = Some(Undo::Create(object.id));
             chip.flash.push(object);
             Ok(chip.flash.len() <= VISIBLE)
@@ -331,8 +358,7 @@ impl Module for Reader {
         self.session = Some(chip.life);
         chip.unflushed = None;
         let pico = TokenFacts {
-            manufacturer: "Pol Henarejos".into(),
-            serial: "ESPICOHSMTR".into(),
+            manufacturer: chip.maker.into(),
             library: "OpenSC Project".into(),
             library_version: (0, chip.opensc),
             pin_bytes: Some(6..=15),
@@ -428,6 +454,7 @@ impl Module for Reader {
         self.writing((), |chip, cut| {
             let at = chip.flash.iter().position(|stored| stored.id == id);
             chip.unflushed = at.map(|at| Undo::Destroy(at, chip.flash[at].clone()));
+            chip.destroys_until_room = chip.destroys_until_room.saturating_sub(1);
             chip.sectors.iter_mut().for_each(|sectors| sectors.destroy(id));
             chip.flash.retain_mut(|stored| {
                 let is_left = matches!(cut, Some(Cut::Torn | Cut::Mangled));

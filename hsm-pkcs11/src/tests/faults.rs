@@ -216,7 +216,7 @@ async fn a_card_at_the_modules_limit_proves_no_absence() {
 #[tokio::test]
 async fn a_later_format_is_not_opened() {
     let card = Card::new();
-    card.chip().flash.push(Stored::data("HSMS2.KEY", b"?"));
+    card.chip().flash.push(Stored::data("HSMS3.KEY", b"?"));
     assert_eq!(open_with(&card, config()).await.err(), Some(OpenError::LaterFormat));
 }
 

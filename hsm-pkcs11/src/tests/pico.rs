@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use hsm_core::{Secret, SecretPath, random_bytes};
-use hsm_store::{Error, Store};
+use hsm_core::SecretPath;
+use hsm_store::{Error, SetChange, Store};
 
 use super::{
     bench::{open, until},
     card::Card,
+    rack::{Rack, secret, small, three},
 };
 
 pub(super) async fn store_on(cards: &[Card]) -> Store {
@@ -22,12 +23,6 @@ fn path(number: usize) -> SecretPath {
     format!("application-{number}").parse().unwrap()
 }
 
-fn small() -> Secret {
-    let password = hex::encode(random_bytes::<32>());
-    Secret::new([("username", "application"), ("password", &password), ("host", "db.example.test")])
-        .unwrap()
-}
-
 /// Writes until there is no room, and gives the count and the refusal.
 async fn fill(store: &Store) -> (usize, Error) {
     for number in 0.. {
@@ -39,25 +34,28 @@ async fn fill(store: &Store) -> (usize, Error) {
 }
 
 #[tokio::test]
-async fn a_card_holds_over_110_small_secrets_and_stays_usable_when_full() {
+async fn a_card_holds_over_400_small_secrets_and_stays_usable_when_full() {
     let cards = [(); 3].map(|()| Card::new());
     let store = store_on(&cards).await;
+    store.put(&path(0), small()).await.unwrap();
+    let promised = store.report().await.unwrap().devices[0].capacity.unwrap().small_secrets();
     let (count, refusal) = fill(&store).await;
-    assert_eq!(count, 114);
+    println!("{count} small secrets fit, and {promised} more were promised after the first");
+    assert!(count >= 400 && promised.abs_diff(count as u64) < 10);
     let message = refusal.to_string();
     assert!(
         matches!(refusal, Error::NoRoom { .. })
             && message.contains("\"pico-")
-            && message.contains("2 objects free"),
+            && message.contains("objects free"),
         "{message}"
     );
 
     for number in 0..count {
         assert!(store.put(&path(number), small()).await.unwrap().changed);
     }
-    store.delete(&path(0)).await.unwrap();
+    store.delete(&path(count - 1)).await.unwrap();
     store.put(&path(count), small()).await.unwrap();
-    assert!(matches!(store.put(&path(0), small()).await, Err(Error::NoRoom { .. })));
+    assert!(matches!(store.put(&path(count - 1), small()).await, Err(Error::NoRoom { .. })));
 
     until(async || store.lag().await.unwrap().iter().all(|(_, lag)| *lag == 0)).await;
     let copies = [cards[0].duplicate(), cards[2].duplicate()];
@@ -71,8 +69,8 @@ async fn five_thousand_creates_and_deletes_never_fill_it() {
     for cycle in 0..5000 {
         // The last thousand have the card nearly full of secrets that stay.
         if cycle == 4000 {
-            assert_eq!(fill(&store).await.0, 114, "tombstones must give way");
-            store.delete(&path(0)).await.unwrap();
+            assert!(fill(&store).await.0 >= 400, "tombstones must give way");
+            store.delete(&path(400)).await.unwrap();
         }
         store.put(&path(1000 + cycle), small()).await.unwrap();
         store.delete(&path(1000 + cycle)).await.unwrap();
@@ -80,4 +78,39 @@ async fn five_thousand_creates_and_deletes_never_fill_it() {
     assert!(
         cards.iter().all(|card| card.chip().flash.len() <= 120 && card.chip().counts.logins == 2)
     );
+}
+
+#[tokio::test]
+async fn a_large_lab_takes_at_most_70_objects_whatever_its_history_and_fits_a_nitrokey() {
+    let sizes = [&[9000; 3][..], &[4000], &[2000; 7], &[150; 73]].concat();
+    for maker in ["Pol Henarejos", "Nitrokey"] {
+        let seats = three(Card::new);
+        for seat in &seats {
+            seat.card.chip().maker = maker;
+            // That is its 76 KB, less what describes 70 objects.
+            seat.card.chip().memory_bytes = if maker == "Nitrokey" { 68_000 } else { usize::MAX };
+        }
+        let (rack, mut most) = (Rack::on(&seats).await, 0);
+        rack.store.put(&path(0), small()).await.unwrap();
+        rack.store.configure(SetChange::History(10)).await.unwrap();
+        for round in 0..6 {
+            // Every other round leaves holes: small secrets shrink, grow or go.
+            for number in (0..84).map(|step| (step * 25 + round * 11) % 84) {
+                let written = match (round % 2, sizes[number], (number + round) % 4) {
+                    (1, 150, 0) => rack.store.delete(&path(number)).await,
+                    (1, 150, kind) => {
+                        rack.store.put(&path(number), secret([10, 60, 450][kind - 1])).await
+                    }
+                    (_, bytes, _) => rack.store.put(&path(number), secret(bytes)).await,
+                };
+                written.unwrap();
+            }
+            rack.settle().await;
+            if round % 2 == 0 {
+                most = seats.iter().map(|seat| seat.card.chip().flash.len()).fold(most, usize::max);
+            }
+        }
+        println!("a large lab takes at most {most} objects of a card by {maker}");
+        assert!(most <= 70);
+    }
 }

@@ -8,15 +8,13 @@ use super::{
     bench::{Seat, claim, config, open_with, record, store, until},
     card::{Card, Cut, Stored},
     pico::store_on,
-    sectors::Sectors,
 };
 use crate::{OpenError, Pins, Pkcs11Config, suspects::PROBATION};
 
 /// The firmware fails at about write 327 of this. It shows that the fake is as bad.
 #[tokio::test]
 async fn overwriting_a_certificate_uses_up_the_flash_and_loses_nothing() {
-    let card = Card::new();
-    card.chip().sectors = Some(Sectors::default());
+    let card = Card::leaking();
     let client = claim(&card).await;
     for number in 0..10 {
         store(&client, &record(&format!("small-{number}"), 100)).await.unwrap();
@@ -30,7 +28,7 @@ async fn overwriting_a_certificate_uses_up_the_flash_and_loses_nothing() {
     }
     assert!((250..400).contains(&writes), "{writes}");
     assert_eq!(client.read(record("tls", 0).key()).await, Ok(last));
-    assert!(card.chip().sectors.as_ref().unwrap().in_use() > 1000 << 10);
+    assert!(card.flash_in_use() > 1000 << 10);
 }
 
 #[tokio::test]
@@ -64,20 +62,20 @@ async fn a_card_that_lost_power_in_mid_write_is_verified_anew_until_it_has_prove
 #[tokio::test]
 async fn a_full_card_that_gains_objects_still_takes_overwrites_and_deletes() {
     let cards = [Card::new()];
-    let (store, secret) = (store_on(&cards).await, |value| Secret::new([("k", value)]).unwrap());
+    let (store, secret) = (store_on(&cards).await, || super::rack::secret(1150));
     let path = |number: usize| format!("app-{number}").parse().unwrap();
-    for number in 0..114 {
-        store.put(&path(number), secret("old")).await.unwrap();
+    for number in 0..113 {
+        store.put(&path(number), secret()).await.unwrap();
     }
     cards[0].chip().flash.extend((0..8).map(|_| Stored::data("someone's", b"value")));
     let store = store_on(&[cards[0].duplicate()]).await;
-    store.put(&path(0), secret("new")).await.unwrap();
-    let refused = store.put(&path(114), secret("new")).await;
+    store.put(&path(0), secret()).await.unwrap();
+    let refused = store.put(&path(114), secret()).await;
     assert!(matches!(refused, Err(hsm_store::Error::NoRoom { .. })), "{refused:?}");
     for number in 0..10 {
         store.delete(&path(number)).await.unwrap();
     }
-    store.put(&path(114), secret("new")).await.unwrap();
+    store.put(&path(114), secret()).await.unwrap();
 }
 
 #[tokio::test]

@@ -14,10 +14,7 @@ use std::{
 use hsm_core::{DeviceId, Tag};
 use ring::digest;
 
-use crate::{
-    files,
-    module::{Fault, FaultKind},
-};
+use crate::{files, module::Fault};
 
 const SLOT_BYTES: usize = 16;
 
@@ -102,7 +99,7 @@ impl Census {
         if self.tags.len() > known {
             self.free = 0..0;
         }
-        if let Err(fault) = self.make_room() {
+        if let Err(fault) = self.make_room(1) {
             tracing::warn!(%fault, "the census is not up to date");
         }
     }
@@ -110,15 +107,22 @@ impl Census {
     /// Comes before the header is written, so that a cut leaves one that the census knows.
     pub(super) fn expect_header(&mut self, header: Fingerprint) -> Result<(), Fault> {
         self.headers.drain(..self.headers.len().saturating_sub(1));
-        self.note(HEADER, header)
+        self.note(HEADER, &[header])
     }
 
-    pub(super) fn add(&mut self, tag: Tag) -> Result<(), Fault> {
-        if self.tags.contains(&tag) { Ok(()) } else { self.note(ADDED, tag) }
+    /// A census that is not in its file yet, of these tags.
+    pub(super) fn with(self, tags: impl Iterator<Item = Tag>) -> Self {
+        Self { tags: tags.collect(), ..self }
     }
 
-    pub(super) fn remove(&mut self, tag: Tag) -> Result<(), Fault> {
-        if self.tags.contains(&tag) { self.note(REMOVED, tag) } else { Ok(()) }
+    pub(super) fn add(&mut self, tags: &[Tag]) -> Result<(), Fault> {
+        let new: Vec<_> = tags.iter().copied().filter(|tag| !self.tags.contains(tag)).collect();
+        self.note(ADDED, &new)
+    }
+
+    pub(super) fn remove(&mut self, tags: &[Tag]) -> Result<(), Fault> {
+        let held: Vec<_> = tags.iter().copied().filter(|tag| self.tags.contains(tag)).collect();
+        self.note(REMOVED, &held)
     }
 
     /// Removes the file of a device that never came to hold a record.
@@ -127,11 +131,12 @@ impl Census {
         file.map_or(Ok(()), |file| files::remove(file).map_err(|error| fault(file, &error)))
     }
 
-    /// Sees to it that the next change has a slot.
-    pub(super) fn make_room(&mut self) -> Result<(), Fault> {
-        let Some(file) = self.file.as_ref().filter(|_| self.free.is_empty()) else { return Ok(()) };
+    /// Sees to it that so many changes have a slot.
+    pub(super) fn make_room(&mut self, changes: usize) -> Result<(), Fault> {
+        let file = self.file.as_ref().filter(|_| self.free.len() < changes);
+        let Some(file) = file else { return Ok(()) };
         let used = 1 + self.headers.len() + self.tags.len();
-        let count = (2 * used).next_multiple_of(FEWEST_SLOTS);
+        let count = (used + used.max(changes)).next_multiple_of(FEWEST_SLOTS);
         let mut slots = vec![self.slot(LENGTH, length(count))];
         slots.extend(self.headers.iter().map(|header| self.slot(HEADER, *header)));
         slots.extend(self.tags.iter().map(|tag| self.slot(ADDED, *tag)));
@@ -141,16 +146,21 @@ impl Census {
         Ok(())
     }
 
-    fn note(&mut self, kind: u8, content: [u8; 10]) -> Result<(), Fault> {
-        self.make_room()?;
-        if let Some((file, at)) = self.file.as_ref().zip(self.free.next()) {
+    fn note(&mut self, kind: u8, contents: &[[u8; 10]]) -> Result<(), Fault> {
+        self.make_room(contents.len())?;
+        if let Some(file) = self.file.as_ref().filter(|_| !contents.is_empty()) {
+            let slots: Vec<_> = contents.iter().map(|content| self.slot(kind, *content)).collect();
+            let at = self.free.start;
+            self.free.start += slots.len();
             let written = File::options().write(true).open(file).and_then(|open| {
-                open.write_all_at(&self.slot(kind, content), (at * SLOT_BYTES) as u64)?;
+                open.write_all_at(slots.as_flattened(), (at * SLOT_BYTES) as u64)?;
                 open.sync_data()
             });
             written.map_err(|error| fault(file, &error))?;
         }
-        self.apply(kind, content);
+        for content in contents {
+            self.apply(kind, *content);
+        }
         Ok(())
     }
 
@@ -173,12 +183,5 @@ impl Census {
 }
 
 fn fault(file: &Path, error: &io::Error) -> Fault {
-    if files::is_full(error) {
-        let cause = format!("the disk under the census {file:?} is full; free some space there");
-        return Fault::new(FaultKind::DiskFull, cause);
-    }
-    Fault::other(format!(
-        "the census {file:?} can't be kept ({}); mend its directory",
-        error.kind()
-    ))
+    files::fault("census", file, error)
 }

@@ -2,54 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hsm_core::{
-    Blindspots, DecodeError, DeviceId, DeviceState, Doubt, Epoch, Ledger, Record, SessionId, Tag,
-};
-use zeroize::Zeroizing;
+use hsm_core::{Blindspots, DeviceState, Doubt, Ledger, SessionId};
 
 use super::{
-    Census, Live, Volume,
+    Census, Volume,
     key::sealers,
-    label::HEADER,
-    seal::{Sealer, fingerprint},
+    label::{HEADER, PAGED_HEADER},
+    loose::decode_header,
+    paging::{Header, Paging},
     shelf::Shelf,
 };
 use crate::{OpenError, Pkcs11Config, connection::Connection, module::Fault, profile::Limits};
-
-type Whole = (Live, Zeroizing<Vec<u8>>);
-
-pub(super) fn encode_header(id: DeviceId, promised: Epoch) -> Vec<u8> {
-    [&id.as_bytes()[..], &promised.number.to_be_bytes(), &promised.owner.to_be_bytes()].concat()
-}
-
-fn decode_header(plain: &[u8]) -> Option<(DeviceId, Epoch)> {
-    let (id, epoch) = plain.split_first_chunk()?;
-    let (&[number, owner], []) = epoch.as_chunks() else { return None };
-    let promised = Epoch { number: u64::from_be_bytes(number), owner: u64::from_be_bytes(owner) };
-    Some((DeviceId::from_bytes(*id), promised))
-}
-
-impl Shelf {
-    /// The newest generation under a tag, among those before `below`, that passes its check.
-    fn newest_whole(
-        &self,
-        token: &mut Connection,
-        sealer: &Sealer,
-        tag: Tag,
-        below: Option<u32>,
-    ) -> Result<Option<Whole>, Fault> {
-        for generation in self.generations(tag) {
-            if below.is_none_or(|below| generation < below)
-                && let Some((sealed, parts)) = self.read_generation(token, tag, generation)?
-                && let Some(plain) = sealer.open(tag, generation, &sealed)
-            {
-                let (bytes, fingerprint) = (plain.len() as u64, fingerprint(&sealed));
-                return Ok(Some((Live { generation, parts, bytes, fingerprint }, plain)));
-            }
-        }
-        Ok(None)
-    }
-}
 
 impl Volume {
     /// Reads everything. A token on which every change ran to its end is not written to.
@@ -71,52 +34,38 @@ impl Volume {
             live: BTreeMap::new(),
             header: None,
             has_written_header: false,
-            census_dir: config.census_dir.clone(),
+            state_dir: config.census_dir.clone(),
             census: remembered.cloned(),
             unreadable: BTreeSet::new(),
             has_suspects: false,
+            has_pages: false,
+            paging: Paging::new(&limits),
+            is_set_paged: false,
+            copy: None,
         };
-        let mut header = None;
-        for sealer in sealers(token, &volume.shelf)? {
-            let whole = volume.shelf.newest_whole(token, &sealer, HEADER, None)?;
-            header = whole.and_then(|(_, plain)| decode_header(&plain));
-            volume.sealer = Some(sealer);
-            if header.is_some() {
-                break;
-            }
-        }
-
-        let (mut records, mut unreadable) = (Vec::new(), BTreeSet::new());
-        for tag in volume.shelf.tags() {
-            // Without a header, or with objects out of sight, any object may be the last clue.
-            let sweeps =
-                (header.is_some() || tag == HEADER) && !volume.is_overfull() && !config.read_only;
-            let Some(content) = volume.load_tag(token, tag, sweeps)? else {
-                unreadable.insert(tag);
-                continue;
-            };
-            match content
-                .filter(|_| tag != HEADER)
-                .map(|plain| (Record::decode(&plain), plain.len()))
-            {
-                Some((Ok(record), bytes)) => records.push((record, bytes as u64)),
-                Some((Err(DecodeError::UnknownFormat(_)), _)) => {
-                    return Err(OpenError::LaterFormat);
-                }
-                Some((Err(_), _)) => drop(unreadable.insert(tag)),
-                None => {}
-            }
-        }
+        // With objects out of sight, any object may be the last clue.
+        let may_write = !volume.is_overfull() && !config.read_only;
+        let paged = volume.find_header(token)?;
+        let records = if let Some(records) = volume.load_copy(token, paged.as_ref())? {
+            records
+        } else if let Some(header) = paged {
+            volume.load_pages(token, header, may_write)?
+        } else {
+            let loose = volume.load_loose(token, may_write)?;
+            if volume.header.is_some() { loose } else { volume.salvage(token, loose)? }
+        };
+        records.iter().for_each(|(record, _)| volume.note_format(record));
         let legacy = volume.read_legacy(token)?;
         // A module may answer from its cache after the card is pulled.
         token.check_present()?;
 
-        volume.header = header.filter(|_| !unreadable.contains(&HEADER));
-        volume.unreadable = unreadable;
-        volume.look_for_losses(remembered);
-        if volume.header.is_some() && !config.read_only {
-            volume.clear_ghosts(token)?;
-            volume.take_census();
+        if !volume.is_being_renewed() {
+            volume.look_for_losses(remembered);
+            if volume.header.is_some() && !config.read_only {
+                volume.clear_debris(token)?;
+                volume.clear_ghosts(token)?;
+                volume.take_census();
+            }
         }
 
         let state = match volume.header {
@@ -125,42 +74,35 @@ impl Volume {
             _ if volume.is_overfull() && legacy.is_empty() => DeviceState::Damaged,
             _ => DeviceState::Blank,
         };
-        let (blindspots, doubt) = if volume.is_overfull() || state == DeviceState::Damaged {
-            (Blindspots::All, Doubt::Lasting)
-        } else {
-            volume.doubt()
-        };
+        let (blindspots, doubt) =
+            if volume.is_overfull() || volume.is_cut_off() || state == DeviceState::Damaged {
+                (Blindspots::All, Doubt::Lasting)
+            } else {
+                volume.doubt()
+            };
         let mut ledger = Ledger::new(SessionId::random(), state, records, blindspots);
         ledger.set_doubt(if config.read_only { Doubt::Lasting } else { doubt });
         ledger.set_legacy(legacy);
-        ledger.set_capacity(volume.capacity());
         Ok((volume, ledger))
     }
 
-    /// What is under a tag, or its proven absence; `None` if neither can be told.
-    fn load_tag(
-        &mut self,
-        token: &mut Connection,
-        tag: Tag,
-        sweeps: bool,
-    ) -> Result<Option<Option<Zeroizing<Vec<u8>>>>, Fault> {
-        let whole = match &self.sealer {
-            Some(sealer) => self.shelf.newest_whole(token, sealer, tag, None)?,
-            None => None,
-        };
-        if whole.is_none() && !self.shelf.generations(tag).is_empty() {
-            return Ok(None);
+    /// Takes the key that opens a header. One of format 2, which is given, outranks one of format 1.
+    fn find_header(&mut self, token: &mut Connection) -> Result<Option<Header>, Fault> {
+        for sealer in sealers(token, &self.shelf)? {
+            let paged = self.shelf.newest_whole(token, &sealer, PAGED_HEADER, None)?;
+            let paged = paged.and_then(|(_, plain)| Header::from_page(&plain));
+            self.header = match &paged {
+                Some(header) => Some(header.identity),
+                None => {
+                    let loose = self.shelf.newest_whole(token, &sealer, HEADER, None)?;
+                    loose.and_then(|(_, plain)| decode_header(&plain))
+                }
+            };
+            self.sealer = Some(sealer);
+            if self.header.is_some() {
+                return Ok(paged);
+            }
         }
-        let keep = whole.as_ref().map(|(live, _)| live.generation);
-        if sweeps {
-            self.sweep(token, tag, keep)?;
-        }
-        let Some((live, plain)) = whole else { return Ok(Some(None)) };
-        // If an older generation outlived the sweep, the decay of this one would undo a write.
-        if sweeps && self.shelf.newest_whole(token, self.sealer()?, tag, keep)?.is_some() {
-            return Ok(None);
-        }
-        self.live.insert(tag, live);
-        Ok(Some(Some(plain)))
+        Ok(None)
     }
 }

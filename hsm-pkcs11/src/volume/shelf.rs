@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use hsm_core::{Tag, limits::RECORD_BYTES};
+use hsm_core::limits::RECORD_BYTES;
 
 use super::{
-    label::{self, Label, MARKER},
+    label::{self, Label, MARKER, Unit},
     seal::split_part,
 };
 use crate::{
@@ -80,26 +80,30 @@ impl Shelf {
         self.nameless + self.garbled
     }
 
-    pub(super) fn tags(&self) -> Vec<Tag> {
-        let mut tags: Vec<_> = self.objects.keys().map(|label| label.tag).collect();
-        tags.dedup();
-        tags
+    pub(super) fn units(&self) -> Vec<Unit> {
+        let mut units: Vec<_> = self.objects.keys().map(|label| label.unit).collect();
+        units.dedup();
+        units
+    }
+
+    pub(super) fn has(&self, label: &Label) -> bool {
+        self.objects.contains_key(label)
     }
 
     pub(super) fn ours(&self) -> u64 {
         self.objects.values().map(|handles| handles.len() as u64).sum()
     }
 
-    /// The labels under a tag, oldest generation first.
-    pub(super) fn labels(&self, tag: Tag) -> Vec<Label> {
-        let first = Label { tag, generation: 0, part: 0 };
-        let last = Label { tag, generation: u32::MAX, part: MARKER };
+    /// The labels of a unit, oldest generation first.
+    pub(super) fn labels(&self, unit: Unit) -> Vec<Label> {
+        let first = Label { unit, generation: 0, part: 0 };
+        let last = Label { unit, generation: u64::MAX, part: MARKER };
         self.objects.range(first..=last).map(|(label, _)| *label).collect()
     }
 
-    /// The generations under a tag that no marker voids, newest first.
-    pub(super) fn generations(&self, tag: Tag) -> Vec<u32> {
-        let standing = self.labels(tag).into_iter().rev().take_while(|label| !label.is_marker());
+    /// The generations of a unit that no marker voids, newest first.
+    pub(super) fn generations(&self, unit: Unit) -> Vec<u64> {
+        let standing = self.labels(unit).into_iter().rev().take_while(|label| !label.is_marker());
         let mut generations: Vec<_> = standing.map(|label| label.generation).collect();
         generations.dedup();
         generations
@@ -122,13 +126,15 @@ impl Shelf {
     pub(super) fn read_generation(
         &self,
         token: &mut Connection,
-        tag: Tag,
-        generation: u32,
+        unit: Unit,
+        generation: u64,
     ) -> Result<Option<(Vec<u8>, u16)>, Fault> {
         let mut sealed = Vec::new();
         for part in 0..MARKER {
-            let value = self.read(token, Label { tag, generation, part })?;
-            let Some((count, share)) = value.as_deref().and_then(split_part) else { break };
+            let value = self.read(token, Label { unit, generation, part })?;
+            let Some((count, share)) = value.as_deref().and_then(|it| split_part(unit, it)) else {
+                break;
+            };
             if sealed.len() + share.len() > 2 * RECORD_BYTES {
                 break;
             }
@@ -147,6 +153,7 @@ impl Shelf {
         value: &[u8],
         private: bool,
     ) -> Result<(), Fault> {
+        token.share_turn()?;
         let handle = token.call().create(&label.to_string(), value, private)?;
         if handle == 0 {
             return Err(Fault::other("the module is at its limit of objects"));
@@ -159,6 +166,7 @@ impl Shelf {
     pub(super) fn destroy(&mut self, token: &mut Connection, label: Label) -> Result<(), Fault> {
         let Some(handles) = self.objects.get_mut(&label) else { return Ok(()) };
         while let Some(handle) = handles.last() {
+            token.share_turn()?;
             token.call().destroy(*handle)?;
             handles.pop();
             self.count -= 1;

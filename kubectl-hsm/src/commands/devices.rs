@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use hsm_client::{
     Code,
-    wire::{Compare, Device, Health, Report, TokenInfo},
+    wire::{Capacity, Compare, Device, Health, Report, TokenInfo},
 };
 use serde_json::{Value, json};
 
@@ -53,8 +53,19 @@ impl Survey {
     }
 
     fn show(&self, detailed: bool) -> Result<()> {
-        let head =
-            ["NAME", "STATUS", "MANUFACTURER", "MODEL", "SERIAL", "STANDING", "LAG", "FREE", "ID"];
+        let head = [
+            "NAME",
+            "STATUS",
+            "MANUFACTURER",
+            "MODEL",
+            "SERIAL",
+            "STANDING",
+            "LAG",
+            "FREE",
+            "ID",
+            "ROOM",
+            "WEAR",
+        ];
         let (devices, columns) = (&self.report.devices, if detailed { head.len() } else { 5 });
         let row = |device: &Device| {
             let info = self.info(device);
@@ -68,6 +79,8 @@ impl Survey {
                 or_dash(device.lag),
                 or_dash(device.capacity.as_ref().map(|room| room.free_objects)),
                 or_dash(device.id.as_ref()),
+                or_dash(device.capacity.as_ref().map(room_in_words)),
+                or_dash(device.wear.as_ref().map(|wear| format!("{}%", wear.percent()))),
             ];
             cells[..columns].to_vec()
         };
@@ -77,6 +90,11 @@ impl Survey {
         say!("Summary: {connected}/{} devices connected", devices.len());
         Ok(())
     }
+}
+
+pub(super) fn room_in_words(room: &Capacity) -> String {
+    let (small, largest) = (room.small_secrets, room.largest_secret_bytes / 1000);
+    format!("{small} small secrets, or one of {largest} kB")
 }
 
 pub(super) async fn list(api: &Api, detailed: bool, format: Option<Format>) -> Result<()> {

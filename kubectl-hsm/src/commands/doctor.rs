@@ -1,12 +1,18 @@
 //! Saying what is wrong, and what mends it.
 
 use anyhow::{Context, Result, ensure};
-use hsm_client::wire::{Capacity, Device, Standing};
+use hsm_client::wire::{Device, Renewal, Report, Standing};
 use hsm_resources::HSMSecret;
 use kube::ResourceExt;
 
-use super::migrate::hsm_secrets;
+use super::{devices::room_in_words, migrate::hsm_secrets};
 use crate::{api::Api, cli::Globals, output::say};
+
+/// From here on, there is time to order a stick and add it.
+const WORN_PERCENT: u64 = 80;
+
+/// So many paths are named in one line.
+const NAMED_PATHS: usize = 5;
 
 pub(super) async fn run(globals: &Globals) -> Result<()> {
     let api = &Api::connect(globals).await.context("the operator can't be found")?;
@@ -20,10 +26,14 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
     );
 
     let report = api.report().await?;
-    let mut problems = report.advice;
+    let mut problems = report.advice.clone();
     problems.extend(report.devices.iter().flat_map(examine));
-    for note in report.devices.iter().flat_map(notes) {
+    for note in report.devices.iter().flat_map(notes).chain(off_the_sticks(&report)) {
         say!("note     {note}");
+    }
+    let rooms = report.devices.iter().filter(|it| it.standing == Standing::Member);
+    if let Some(least) = rooms.flat_map(|it| &it.capacity).min_by_key(|it| it.small_secrets) {
+        say!("note     the sticks have room for {}", room_in_words(least));
     }
     match hsm_secrets(globals).await {
         Ok(resources) => problems.extend(resources.iter().filter_map(trouble_of)),
@@ -62,29 +72,59 @@ fn examine(device: &Device) -> Vec<String> {
     if device.standing == Standing::Member && device.unreadable != Some(0) && !device.in_doubt {
         problems.push(format!("device {name} holds records that it can't read; replace it, with `kubectl hsm device add` and `device remove {name}`"));
     }
-    if let Some(Capacity { free_objects: free, objects: total, .. }) = device.capacity
-        && free * 10 <= total
-    {
-        problems.push(format!("device {name} has only {free} of {total} objects free; make room with `kubectl hsm delete`"));
+    if let Some(room) = device.capacity.as_ref().filter(|it| it.free_objects * 10 <= it.objects) {
+        let (free, total) = (room.free_objects, room.objects);
+        problems.push(format!("device {name} has only {free} of {total} objects free; make room with `kubectl hsm delete`, or see `kubectl hsm annex --help`"));
+    }
+    if let Some(percent @ WORN_PERCENT..) = device.wear.as_ref().map(|wear| wear.percent()) {
+        problems.push(format!("device {name} has had {percent}% of the writes that its flash is rated for; replace it, with `kubectl hsm device add` and `device remove {name}`"));
     }
     problems
+}
+
+fn off_the_sticks(report: &Report) -> Option<String> {
+    let mut named: Vec<_> =
+        report.in_annex.iter().take(NAMED_PATHS).map(|it| it.as_str()).collect();
+    named.extend(
+        (report.in_annex.len() > NAMED_PATHS).then_some("and more: `kubectl hsm annex list`"),
+    );
+    let (count, named) = (report.in_annex.len(), named.join(", "));
+    (count > 0).then(|| {
+        format!("{count} of the secrets are not on the sticks, and need a node's disk or a backup too: {named}")
+    })
+}
+
+fn renewal_of(device: &Device) -> Option<String> {
+    let name = &device.name;
+    Some(match device.renewal {
+        Renewal::Running => format!(
+            "device {name} is being renewed; don't move it to another machine until that has ended"
+        ),
+        Renewal::Conversion if device.capacity.is_some() => format!(
+            "device {name} has the first format, which holds a quarter as much. In a set of several it is converted after the next write; otherwise: `kubectl hsm device renew {name}`"
+        ),
+        _ => return None,
+    })
 }
 
 /// What is worth knowing, and no fault yet.
 fn notes(device: &Device) -> Vec<String> {
     let (name, Some(token)) = (&device.name, &device.token) else { return Vec::new() };
+    let incomplete = (device.incomplete > 0).then(|| {
+        format!("device {name} lacks the history of {} secrets, which was on its node's disk; any member that has it gives it back", device.incomplete)
+    });
     let suspect = token.suspect.then(|| {
         format!("device {name} lost power in mid-write, so its writes are verified more slowly for a while; replace it if any fails")
     });
     let slow = token.restarts_to_verify.then(|| {
         format!("device {name} is behind OpenSC 0.24 or later, where a write to a full stick can take a minute; use 0.23, as the image does")
     });
-    suspect.into_iter().chain(slow).collect()
+    suspect.into_iter().chain(slow).chain(incomplete).chain(renewal_of(device)).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use hsm_client::wire::Token;
+    use hsm_client::wire::{Token, Wear};
 
     use super::*;
 
@@ -101,5 +141,16 @@ mod tests {
         );
         device.lag = Some(3);
         assert!(examine(&device)[0].contains("1 records behind"));
+    }
+
+    #[test]
+    fn a_stick_is_a_problem_from_four_fifths_of_its_rated_writes() {
+        let mut device = Device::default();
+        for (writes, problems) in [(19_999, 0), (20_000, 1)] {
+            let wear = device.wear.insert(Wear::default());
+            (wear.writes, wear.rated_writes) = (writes, 25_000);
+            assert_eq!(examine(&device).len(), problems);
+        }
+        assert!(examine(&device)[0].contains("80% of the writes"));
     }
 }

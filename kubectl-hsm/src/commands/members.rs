@@ -84,6 +84,19 @@ pub(super) async fn accept_loss(api: &Api, consent: Consent) -> Result<()> {
     Ok(())
 }
 
+pub(super) async fn renew(api: &Api, name: &str, consent: Consent) -> Result<()> {
+    say!("Device {name} would be emptied and written anew, which can take a few minutes.");
+    say!("Meanwhile its secrets are only on its node's disk, so don't move it to another machine.");
+    if api.report().await?.set.is_some_and(|set| set.members.len() == 1) {
+        say!("It is the set's only device, so make a backup first. Writes wait until the end.");
+    }
+    if consent.given("Renew it?")? {
+        api.renew_device(name).await?;
+        say!("Device {name} is renewed.");
+    }
+    Ok(())
+}
+
 /// Follows a change of members for as long as it moves.
 async fn follow(api: &Api, mut report: Report) -> Result<()> {
     const EXPLAINED_SECONDS: u32 = 3;

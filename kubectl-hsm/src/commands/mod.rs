@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod annex;
 mod auth;
 mod backup;
 mod complete;
@@ -21,7 +22,7 @@ mod writing;
 
 use anyhow::Result;
 
-pub(crate) use self::{backup::Backup, machine::Machine, restore::Restore};
+pub(crate) use self::{annex::Annex, backup::Backup, machine::Machine, restore::Restore};
 use crate::{
     api::Api,
     cli::{Auth, Cli, Command, Device, Mirror},
@@ -81,6 +82,10 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::Device(Device::Remove { name, lost, consent }) => {
             members::remove(&api().await?, &name, lost, consent).await
         }
+        Command::Device(Device::Renew { name, consent }) => {
+            members::renew(&api().await?, &name, consent).await
+        }
+        Command::Annex(command) => annex::run(&api().await?, command, format).await,
         Command::RotatePin { old_pin, new_pin, consent } => {
             rotate_pin::run(&api().await?, old_pin, new_pin, consent).await
         }

@@ -15,7 +15,7 @@ pub(super) fn encoded_length(path: &SecretPath, content: Versioned) -> u64 {
 
 /// The rehearsal of a restore checks the room first, so its other refusals are of no concern.
 pub(super) async fn check(api: &Api, sizes: &[(SecretPath, u64)]) -> Result<()> {
-    match api.check_restore("room", sizes).await {
+    match api.check_restore("room", sizes, &[]).await {
         Err(error) if error.is(Code::NoRoom) => {
             bail!("the secrets don't fit, so none is written; import fewer, or make room: {error}")
         }

@@ -66,6 +66,10 @@ fn in_words(advice: &Advice, report: &Report) -> Option<String> {
              `hsm-agent export`, and `kubectl hsm restore` that onto blank devices",
             devices.join(", ")
         ),
+        Advice::Renew(device) => format!(
+            "device {device} must be emptied and written anew, and meanwhile its secrets are only on \
+             its node's disk; make a backup, and then: `kubectl hsm device renew {device}`, or: POST /api/v1/hsm/devices/{device}/renew"
+        ),
         _ => return None,
     })
 }

@@ -3,8 +3,9 @@
 use axum::extract::State;
 use hsm_client::wire::{BeginRestore, Entries, RestoreBegun, RestoreEnded};
 use hsm_core::{SecretPath, limits::RECORD_BYTES};
+use hsm_store::SetChange;
 
-use super::Shared;
+use super::{Shared, set::patterns};
 use crate::{
     body::{Body, malformed},
     envelope::{Answer, Failure, fill, ok},
@@ -22,13 +23,14 @@ fn sizes(given: Option<Entries<u64>>) -> Result<Vec<(SecretPath, u64)>, Failure>
 }
 
 pub(super) async fn begin(State(api): State<Shared>, body: Body) -> Answer {
-    let BeginRestore { id, sizes: given, dry_run, .. } = body.parse()?;
+    let BeginRestore { id, sizes: given, annex, dry_run, .. } = body.parse()?;
     if !(1..=ID_BYTES).contains(&id.len()) || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(malformed(format!(
             "the id of a restore has 1 to {ID_BYTES} letters and digits"
         )));
     }
-    let new_set = api.store.check_restore(sizes(given)?).await?;
+    let mut annex = patterns(&annex)?;
+    let new_set = api.store.check_restore(sizes(given)?, annex.clone()).await?;
     if dry_run {
         let mark = api.store.last_report().await?.set.and_then(|set| set.restoring.clone());
         return ok(
@@ -38,6 +40,10 @@ pub(super) async fn begin(State(api): State<Shared>, body: Body) -> Answer {
     }
     let id = api.store.begin_restore(&id).await?;
     tracing::info!(id, new_set, "the set is marked as restoring");
+    if !annex.is_empty() {
+        annex.extend(api.store.report().await?.set.iter().flat_map(|set| set.annex.clone()));
+        api.store.configure(SetChange::Annex(annex)).await?;
+    }
     ok("The set is marked as restoring", fill!(RestoreBegun { id, new_set }))
 }
 

@@ -3,11 +3,13 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use axum::{extract::State, http::StatusCode};
-use hsm_client::wire::{self, Code, Compare, Compared, DeviceResult, Scrubbed, Settings};
-use hsm_core::{DeviceId, Policy};
+use hsm_client::wire::{
+    self, Code, Compare, Compared, DeviceResult, Relocated, Scrubbed, Settings,
+};
+use hsm_core::{DeviceId, Policy, access::PathPattern};
 use hsm_store::{Error, Report, SetChange, SetRefusal};
 
-use super::{Shared, status::describe};
+use super::{Shared, Who, status::describe};
 use crate::{
     body::Body,
     envelope::{Answer, Failure, fill, success},
@@ -17,26 +19,34 @@ use crate::{
 /// Filling a USB token can take minutes. Past this, the answer says that it goes on.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Short, so that a client can show progress.
+const EFFORT: Duration = Duration::from_secs(2);
+
 fn invalid(cause: &str) -> Failure {
     Failure::bad_request(Code::InvalidRequest, cause)
 }
 
-async fn carry_out(api: &Shared, change: SetChange) -> Answer {
+async fn carry_out(api: &Shared, caller: Who, change: SetChange) -> Answer {
     api.store.configure(change.clone()).await?;
     tracing::info!(?change, "a change of the set is recorded");
     let (status, message) = match tokio::time::timeout(PATIENCE, api.store.until_stable()).await {
         Ok(Ok(_)) => (StatusCode::OK, "The set is changed"),
         _ => (StatusCode::ACCEPTED, "The change is recorded, and goes on in the background"),
     };
-    Ok(success(status, message, describe(api).await?))
+    Ok(success(status, message, describe(api, &caller).await?))
 }
 
-pub(super) async fn add(State(api): State<Shared>, Segments(name): Segments) -> Answer {
-    carry_out(&api, SetChange::Add(name.concat())).await
+pub(super) async fn add(
+    State(api): State<Shared>,
+    caller: Who,
+    Segments(name): Segments,
+) -> Answer {
+    carry_out(&api, caller, SetChange::Add(name.concat())).await
 }
 
 pub(super) async fn remove(
     State(api): State<Shared>,
+    caller: Who,
     Segments(names): Segments,
     options: Options,
 ) -> Answer {
@@ -48,11 +58,11 @@ pub(super) async fn remove(
         [id] => SetChange::Remove(*id),
         _ => return Err(invalid("remove one device at a time, unless they are lost")),
     };
-    carry_out(&api, change).await
+    carry_out(&api, caller, change).await
 }
 
-pub(super) async fn accept_loss(State(api): State<Shared>) -> Answer {
-    carry_out(&api, SetChange::AcceptLoss).await
+pub(super) async fn accept_loss(State(api): State<Shared>, caller: Who) -> Answer {
+    carry_out(&api, caller, SetChange::AcceptLoss).await
 }
 
 fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
@@ -74,20 +84,45 @@ fn identify(report: &Report, name: &str) -> Result<DeviceId, Failure> {
     }
 }
 
-pub(super) async fn settings(State(api): State<Shared>, body: Body) -> Answer {
+pub(super) async fn settings(State(api): State<Shared>, caller: Who, body: Body) -> Answer {
     #[derive(serde::Deserialize)]
     struct Nothing {}
     // A body that is no object has another code than one with a wrong field.
     body.parse::<Nothing>()?;
-    let Settings { policy, history, .. } = body.parse().map_err(|it| invalid(it.message()))?;
-    let change = match (policy, history) {
-        (None, Some(count)) => SetChange::History(count),
-        (Some(wire::Policy::Majority), None) => SetChange::Policy(Policy::Majority),
-        (Some(wire::Policy::Any), None) => SetChange::Policy(Policy::Any),
-        (Some(_), None) => return Err(invalid(r#"policy must be "majority" or "any""#)),
-        _ => return Err(invalid(r#"send either "policy" or "history""#)),
+    let Settings { policy, history, annex, .. } =
+        body.parse().map_err(|it| invalid(it.message()))?;
+    let change = match (policy, history, annex) {
+        (None, Some(count), None) => SetChange::History(count),
+        (None, None, Some(annex)) => SetChange::Annex(patterns(&annex)?),
+        (Some(wire::Policy::Majority), None, None) => SetChange::Policy(Policy::Majority),
+        (Some(wire::Policy::Any), None, None) => SetChange::Policy(Policy::Any),
+        (Some(_), None, None) => return Err(invalid(r#"policy must be "majority" or "any""#)),
+        _ => return Err(invalid(r#"send either "policy" or "history" or "annex""#)),
     };
-    carry_out(&api, change).await
+    carry_out(&api, caller, change).await
+}
+
+pub(super) fn patterns(texts: &[String]) -> Result<BTreeSet<PathPattern>, Failure> {
+    let patterns: Result<_, _> = texts.iter().map(|text| text.parse()).collect();
+    patterns.map_err(|error| {
+        invalid(&format!("annex takes patterns of paths, such as certificates/**: {error}"))
+    })
+}
+
+pub(super) async fn relocate(State(api): State<Shared>) -> Answer {
+    let remaining = api.store.relocate(EFFORT).await?;
+    let message =
+        if remaining > 0 { "Send this again to go on" } else { "Nothing is left to move" };
+    Ok(success(StatusCode::OK, message, fill!(Relocated { remaining })))
+}
+
+pub(super) async fn renew(
+    State(api): State<Shared>,
+    caller: Who,
+    Segments(name): Segments,
+) -> Answer {
+    api.store.renew(&name.concat()).await?;
+    Ok(success(StatusCode::OK, "The device is renewed", describe(&api, &caller).await?))
 }
 
 pub(super) async fn scrub(State(api): State<Shared>) -> Answer {

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use hsm_client::wire::{
     self, About, Capacity, Device, Health, Presence, Report, Set, Token, TokenInfo, TokenInfos,
+    Wear,
 };
-use hsm_core::{DeviceId, DeviceInfo, KeyProtection, Policy, SetConfig};
+use hsm_core::{
+    DeviceId, DeviceInfo, KeyProtection, Policy, SetConfig,
+    access::{Caller, Verb},
+};
 use hsm_store::{Backlog, DeviceReport, Error, Standing};
 
-use super::{Shared, advice::advice};
+use super::{Shared, Who, advice::advice};
 use crate::envelope::{Answer, fill, ok};
 
 pub(super) async fn about() -> Answer {
@@ -72,18 +76,21 @@ pub(super) async fn token_infos(State(api): State<Shared>) -> Answer {
     ok("This is what the tokens say of themselves", fill!(TokenInfos { device_infos }))
 }
 
-pub(super) async fn devices(State(api): State<Shared>) -> Answer {
-    ok("This is the set and its devices", describe(&api).await?)
+pub(super) async fn devices(State(api): State<Shared>, caller: Who) -> Answer {
+    ok("This is the set and its devices", describe(&api, &caller).await?)
 }
 
-pub(super) async fn describe(api: &Shared) -> Result<Report, Error> {
+pub(super) async fn describe(api: &Shared, caller: &Caller) -> Result<Report, Error> {
     let (report, infos) = tokio::join!(api.store.report(), api.store.device_infos());
     let (report, lag) = (report?, BTreeMap::from_iter(api.store.backlog().await?));
     let devices = report.devices.iter().zip(infos);
     let devices =
         devices.map(|(device, (name, info))| describe_device(device, info.ok(), lag.get(&name)));
+    let mut in_annex = api.store.in_annex().await?;
+    in_annex.retain(|path| caller.may(Verb::List, path));
     Ok(fill!(Report {
-        set: report.set.as_deref().map(describe_set),
+        in_annex,
+        set: report.set.as_deref().map(|set| describe_set(set, caller)),
         readable: report.reads.is_ok(),
         writable: report.writes.is_ok(),
         missing: ids(&report.missing),
@@ -96,7 +103,8 @@ pub(super) fn ids<'a>(ids: impl IntoIterator<Item = &'a DeviceId>) -> Vec<String
     ids.into_iter().map(DeviceId::to_string).collect()
 }
 
-fn describe_set(set: &SetConfig) -> Set {
+fn describe_set(set: &SetConfig, caller: &Caller) -> Set {
+    let annex = set.annex.iter().filter(|_| caller.may_ever(Verb::Administer));
     let policy = match set.voters.policy {
         Policy::Any => wire::Policy::Any,
         _ => wire::Policy::Majority,
@@ -109,6 +117,7 @@ fn describe_set(set: &SetConfig) -> Set {
         history: set.history,
         changing: set.is_changing(),
         restoring: set.restoring.clone(),
+        annex: annex.map(ToString::to_string).collect(),
     })
 }
 
@@ -121,7 +130,16 @@ fn describe_device(
         fill!(Capacity {
             objects: room.total,
             free_objects: room.free,
-            bytes_per_object: room.object_bytes.get()
+            bytes_per_object: room.object_bytes.get(),
+            small_secrets: room.small_secrets(),
+            largest_secret_bytes: room.largest_addition(),
+        })
+    });
+    let wear = device.wear.map(|wear| {
+        fill!(Wear {
+            writes: wear.writes,
+            rated_writes: wear.rated_writes,
+            renewal_percent: wear.renewal_percent,
         })
     });
     fill!(Device {
@@ -137,6 +155,9 @@ fn describe_device(
         lag: lag.map(|it| it.records),
         in_flight: lag.map_or(0, |it| it.in_flight),
         capacity,
+        incomplete: lag.map_or(0, |it| it.incomplete),
+        renewal: format!("{:?}", device.renewal).to_lowercase().into(),
+        wear,
         token: info.map(describe_token),
     })
 }

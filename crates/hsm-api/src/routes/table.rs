@@ -147,8 +147,12 @@ pub(super) fn routes() -> Vec<Route> {
             .gives::<wire::Report>().statuses(&[200, 202]),
         route("DELETE /hsm/devices/{device}", admin, set::remove, "removeDevice", "Remove a member, or give up lost ones")
             .reads(&["lost"]).gives::<wire::Report>().statuses(&[200, 202]),
-        route("PATCH /hsm/set", admin, set::settings, "configureSet", "Change the policy, or the length of histories")
+        route("POST /hsm/devices/{device}/renew", admin, set::renew, "renewDevice", "Empty a stick, and write its records anew")
+            .gives::<wire::Report>(),
+        route("PATCH /hsm/set", admin, set::settings, "configureSet", "Change the policy, the length of histories, or the patterns for the annex")
             .takes::<wire::Settings>().gives::<wire::Report>().statuses(&[200, 202]),
+        route("POST /hsm/relocate", admin, set::relocate, "relocate", "Move values to the annex and back for a few seconds, as those patterns say")
+            .gives::<wire::Relocated>(),
         route("POST /hsm/accept-loss", admin, set::accept_loss, "acceptLoss", "Go on without what damaged devices may have lost")
             .gives::<wire::Report>().statuses(&[200, 202]),
         route("POST /hsm/restore", admin, restore::begin, "beginRestore", "Mark the set as restoring, or form one that is")

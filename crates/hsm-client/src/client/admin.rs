@@ -1,6 +1,6 @@
 //! Looking after the set and its devices.
 
-use hsm_core::{Pin, SecretPath};
+use hsm_core::{Pin, SecretPath, access::PathPattern};
 use hyper::Method;
 
 use super::{Call, Client};
@@ -8,8 +8,8 @@ use crate::{
     Error,
     wire::{
         BeginRestore, ChangePin, Compare, Compared, Entries, Migrate, MigrationDevice,
-        MigrationPlan, MigrationProgress, PinChanged, Presence, Query, Report, RestoreBegun,
-        RestoreEnded, Scrubbed, Settings, TokenInfos,
+        MigrationPlan, MigrationProgress, PinChanged, Presence, Query, Relocated, Report,
+        RestoreBegun, RestoreEnded, Scrubbed, Settings, TokenInfos,
     },
 };
 
@@ -55,13 +55,25 @@ impl Client {
         self.call(Call::new(Method::PATCH, "/hsm/set").body(settings)).await
     }
 
-    /// Checks that records of these sizes fit, and marks the set as restoring.
+    /// After a change of [`Settings::annex`], moves values there and back for a few seconds.
+    pub async fn relocate(&self) -> Result<Relocated, Error> {
+        self.call(Call::new(Method::POST, "/hsm/relocate")).await
+    }
+
+    /// Has a stick emptied and written anew. Meanwhile its records are only on its node's disk.
+    pub async fn renew_device(&self, name: &str) -> Result<Report, Error> {
+        self.call(Call::new(Method::POST, "/hsm/devices").segment(name).segment("renew")).await
+    }
+
+    /// Checks that records of these sizes fit, marks the set as restoring, and allows these paths
+    /// in the annex.
     pub async fn begin_restore(
         &self,
         id: &str,
         sizes: &[(SecretPath, u64)],
+        annex: &[PathPattern],
     ) -> Result<RestoreBegun, Error> {
-        self.call(Call::new(Method::POST, "/hsm/restore").body(&restore(id, sizes))).await
+        self.call(Call::new(Method::POST, "/hsm/restore").body(&restore(id, sizes, annex))).await
     }
 
     /// What [`Client::begin_restore`] would give. It changes nothing.
@@ -69,8 +81,9 @@ impl Client {
         &self,
         id: &str,
         sizes: &[(SecretPath, u64)],
+        annex: &[PathPattern],
     ) -> Result<RestoreBegun, Error> {
-        let body = BeginRestore { dry_run: true, ..restore(id, sizes) };
+        let body = BeginRestore { dry_run: true, ..restore(id, sizes, annex) };
         self.call(Call::new(Method::POST, "/hsm/restore").body(&body)).await
     }
 
@@ -108,7 +121,8 @@ impl Client {
     }
 }
 
-fn restore(id: &str, sizes: &[(SecretPath, u64)]) -> BeginRestore {
+fn restore(id: &str, sizes: &[(SecretPath, u64)], annex: &[PathPattern]) -> BeginRestore {
     let sizes = sizes.iter().map(|(path, bytes)| (path.to_string(), *bytes));
-    BeginRestore { id: id.into(), sizes: Some(Entries(sizes.collect())), dry_run: false }
+    let annex = annex.iter().map(PathPattern::to_string).collect();
+    BeginRestore { id: id.into(), sizes: Some(Entries(sizes.collect())), annex, dry_run: false }
 }

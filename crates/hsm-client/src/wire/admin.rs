@@ -18,6 +18,17 @@ pub struct Settings {
     /// How many earlier revisions of a path to keep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<u32>,
+    /// The patterns of all paths whose values the sticks may leave to their nodes' disks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub annex: Option<Vec<String>>,
+}
+
+/// How far moving values to the annex, or back, has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Relocated {
+    /// The secrets that are not yet where the set's patterns say.
+    pub remaining: usize,
 }
 
 /// Asks for the set to be marked as restoring.
@@ -30,6 +41,9 @@ pub struct BeginRestore {
     /// The bytes of each record that is to be written, by its path, so that the room is checked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sizes: Option<Entries<u64>>,
+    /// Patterns to add to the set's own for the annex.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub annex: Vec<String>,
     /// Only check.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dry_run: bool,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hsm_core::SecretPath;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +63,7 @@ pub struct TokenInfo {
 
 /// The set, and each device's health, lag and room.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Report {
     /// The set, if one is in sight.
@@ -76,6 +78,10 @@ pub struct Report {
     pub devices: Vec<Device>,
     /// What is wrong, each with the command that mends it.
     pub advice: Vec<String>,
+    /// The secrets whose values are not on the sticks, of those that the caller may list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "super::values::paths")]
+    #[schemars(with = "Vec<String>")]
+    pub in_annex: Vec<SecretPath>,
 }
 
 /// The devices that hold the secrets together.
@@ -98,6 +104,10 @@ pub struct Set {
     /// The id of a restore that has not ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restoring: Option<String>,
+    /// The patterns of the paths whose values the sticks leave to their nodes' disks. Only an
+    /// administrator sees them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub annex: Vec<String>,
 }
 
 /// One device, as last heard.
@@ -131,6 +141,15 @@ pub struct Device {
     pub in_flight: usize,
     /// Its room, unless it has no limit.
     pub capacity: Option<Capacity>,
+    /// The secrets that it holds without their history, which its annex has lost.
+    #[serde(default)]
+    pub incomplete: usize,
+    /// Whether it should be written anew, or is being.
+    #[serde(default)]
+    pub renewal: Renewal,
+    /// How worn its flash is, if that is counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wear: Option<Wear>,
     /// Its token, if it answers.
     pub token: Option<Token>,
 }
@@ -146,6 +165,25 @@ pub struct Capacity {
     pub free_objects: u64,
     /// How much each holds.
     pub bytes_per_object: u64,
+    /// About how many more secrets of four keys and 100 bytes fit.
+    #[serde(default)]
+    pub small_secrets: u64,
+    /// The largest secret that can be added, in bytes after compression.
+    #[serde(default)]
+    pub largest_secret_bytes: u64,
+}
+
+/// How much has been written to a stick whose flash wears out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Wear {
+    /// The objects that were written to it, at least.
+    pub writes: u64,
+    /// About how many its flash lasts for.
+    pub rated_writes: u64,
+    /// How near its next renewal is. At 100 it is due.
+    pub renewal_percent: u32,
 }
 
 /// The PKCS#11 token of a device.
@@ -206,6 +244,32 @@ words! {
         Legacy = "legacy",
         /// Its agent is too old for the set.
         Outdated = "outdated",
+    }
+}
+
+words! {
+    /// Whether a device should be written anew. More may be added.
+    Renewal {
+        /// There is no need.
+        #[default]
+        Needless = "needless",
+        /// It has the first format, which holds far less.
+        Conversion = "conversion",
+        /// Its flash leaks, and most of that may be used up.
+        Due = "due",
+        /// It has failed a write that should fit.
+        Stuck = "stuck",
+        /// It is being renewed.
+        Running = "running",
+        /// Its renewal was cut short, and the copy of its records is not at hand.
+        CutOff = "cutoff",
+    }
+}
+
+impl Wear {
+    /// How much of its life is used. It may be past 100.
+    pub fn percent(&self) -> u64 {
+        self.writes.saturating_mul(100) / self.rated_writes.max(1)
     }
 }
 

@@ -11,7 +11,7 @@ pub use self::{
     record::{PinRecord, RecordError},
     rotation::{PinError, PinRotation},
 };
-use crate::{DeviceReport, Error, Report, Standing, Store, driver::CHANGE_DEADLINE};
+use crate::{DeviceReport, Error, Report, Standing, Store, calls::CHANGE_DEADLINE};
 
 /// What a change of the PIN would cover now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

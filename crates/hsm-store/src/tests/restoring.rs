@@ -57,7 +57,7 @@ async fn blank_devices_take_the_place_of_a_missing_set_only_for_a_restore() {
     rack.plug(5, Plug::Out);
     assert!(matches!(store.begin_restore("id").await, Err(Error::NotBlank { .. })));
     rack.plug(5, Plug::In);
-    assert_eq!(store.check_restore(Vec::new()).await, Ok(true));
+    assert_eq!(store.check_restore(Vec::new(), [].into()).await, Ok(true));
     assert_eq!(rack.writes()[3..], [0; 3]);
     store.begin_restore("id").await.unwrap();
     import(&store, "db").await;
@@ -106,13 +106,17 @@ async fn what_passes_the_check_of_the_room_fits() {
     rack.limit(1, 20, 0);
     let store = rack.store(0..3).await;
     let sizes = |count| (0..count).map(|number| (path(&format!("app-{number}")), 100)).collect();
-    let refused = store.check_restore(sizes(15)).await;
+    let refused = store.check_restore(sizes(15), [].into()).await;
     assert!(matches!(refused, Err(Error::NoRoom { needed: 17, free: 16, .. })), "{refused:?}");
-    assert_eq!(store.check_restore(sizes(14)).await, Ok(true));
+    assert_eq!(store.check_restore(sizes(14), [].into()).await, Ok(true));
     assert_eq!(rack.writes(), [0; 3]);
     store.begin_restore("id").await.unwrap();
     for number in 0..14 {
         import(&store, &format!("app-{number}")).await;
     }
-    assert_eq!(store.check_restore(sizes(14)).await, Ok(false), "what is there needs no more room");
+    assert_eq!(
+        store.check_restore(sizes(14), [].into()).await,
+        Ok(false),
+        "what is there needs no more room"
+    );
 }

@@ -98,6 +98,8 @@ struct WireSet {
     restoring: Option<String>,
     #[prost(uint32, tag = "10")]
     losses: u32,
+    #[prost(string, repeated, tag = "11")]
+    annex: Vec<String>,
 }
 
 #[derive(Message)]
@@ -159,6 +161,11 @@ impl From<&Record> for WireRecord {
 }
 
 impl WireRecord {
+    pub(super) fn without_revision(mut self) -> Self {
+        self.secret.iter_mut().for_each(|secret| secret.revision.clear());
+        self
+    }
+
     pub(super) fn into_record(
         self,
         format: RecordFormat,
@@ -166,7 +173,10 @@ impl WireRecord {
     ) -> Result<Record, DecodeError> {
         let key = RecordKey::parse(&self.path).map_err(|_| Malformed("path"))?;
         let body = match (&key, self.secret, self.tombstone, self.set) {
-            (RecordKey::Path(_), Some(secret), None, None) => {
+            (RecordKey::Path(_), Some(mut secret), None, None) => {
+                if secret.revision.is_empty() && format > RecordFormat::V1 {
+                    secret.revision = stamp.to_bytes().into();
+                }
                 Body::Secret(Arc::new(secret.try_into()?))
             }
             (RecordKey::Path(_), None, Some(WireTombstone { version, deleted_at_ms }), None) => {
@@ -177,7 +187,7 @@ impl WireRecord {
             }
             _ => return Err(Malformed("kind")),
         };
-        Ok(Record { key, stamp, body })
+        Ok(Record::new(key, stamp, body))
     }
 }
 
@@ -233,6 +243,7 @@ impl From<&SetConfig> for WireSet {
             migrating: config.migrating,
             restoring: config.restoring.clone(),
             losses: config.losses,
+            annex: config.annex.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -241,6 +252,7 @@ impl TryFrom<WireSet> for SetConfig {
     type Error = DecodeError;
 
     fn try_from(wire: WireSet) -> Result<Self, DecodeError> {
+        let annex: Result<_, _> = wire.annex.iter().map(|pattern| pattern.parse()).collect();
         Ok(Self {
             id: wire.id.as_slice().try_into().map_err(|_| Malformed("set id"))?,
             voters: wire.voters.ok_or(Malformed("member list"))?.try_into()?,
@@ -252,6 +264,7 @@ impl TryFrom<WireSet> for SetConfig {
             format: RecordFormat::V1,
             restoring: wire.restoring,
             losses: wire.losses,
+            annex: annex.map_err(|_| Malformed("annex"))?,
             checksum_key: SecretValue(wire.checksum_key),
         })
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use hsm_backup::Backup;
 use hsm_client::{Code, wire::RestoreBegun};
-use hsm_core::SecretPath;
+use hsm_core::{SecretPath, access::PathPattern};
 use ring::digest;
 
 use crate::{
@@ -34,12 +34,22 @@ pub(super) fn id_of(backup: &Backup) -> String {
 }
 
 /// Checks that the secrets fit and the set can be marked, and changes nothing.
-pub(super) async fn rehearse(api: &Api, id: &str, sizes: Sizes) -> Result<Marking> {
-    request(api, &sizes, async |sizes| api.check_restore(id, sizes).await).await
+pub(super) async fn rehearse(
+    api: &Api,
+    id: &str,
+    sizes: Sizes,
+    annex: &[PathPattern],
+) -> Result<Marking> {
+    request(api, &sizes, async |sizes| api.check_restore(id, sizes, annex).await).await
 }
 
-pub(super) async fn set(api: &Api, id: &str, sizes: Sizes) -> Result<Marking> {
-    request(api, &sizes, async |sizes| api.begin_restore(id, sizes).await).await
+pub(super) async fn set(
+    api: &Api,
+    id: &str,
+    sizes: Sizes,
+    annex: &[PathPattern],
+) -> Result<Marking> {
+    request(api, &sizes, async |sizes| api.begin_restore(id, sizes, annex).await).await
 }
 
 async fn request(

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use hsm_backup::Backup;
 use hsm_client::Code;
+use hsm_core::access::PathPattern;
 
 use self::{
     failures::Failures,
@@ -18,7 +19,10 @@ use self::{
     plan::{Plan, Winner},
     selection::Selection,
 };
-use super::backup::{OpeningKey, note_gaps};
+use super::{
+    annex::WARNING,
+    backup::{OpeningKey, note_gaps},
+};
 use crate::{
     api::{Api, is_refusal},
     cli::{Consent, Globals},
@@ -39,8 +43,11 @@ pub(crate) struct Restore {
     /// Let the backup win even where it is older or stale
     #[arg(long)]
     overwrite: bool,
+    /// Leave the values of these paths to the nodes' disks, as `annex allow` does; repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    annex: Vec<PathPattern>,
     /// Restore nothing more, and take off the mark of a restore that was cut short
-    #[arg(long, conflicts_with_all = ["file", "identity", "passphrase_file", "path", "prefix", "overwrite"])]
+    #[arg(long, conflicts_with_all = ["file", "identity", "passphrase_file", "path", "prefix", "overwrite", "annex"])]
     finish: bool,
     #[command(flatten)]
     consent: Consent,
@@ -53,7 +60,7 @@ pub(super) async fn run(globals: &Globals, args: Restore) -> Result<()> {
             let backup = args.selection.apply(args.key.open(file)?)?;
             note_gaps(&backup);
             let winner = if args.overwrite { Winner::Backup } else { Winner::Newer };
-            restore(&Api::connect(globals).await?, &backup, winner, args.consent).await
+            restore(&Api::connect(globals).await?, &backup, winner, &args.annex, args.consent).await
         }
     }
 }
@@ -63,14 +70,21 @@ struct Run<'a> {
     api: &'a Api,
     backup: &'a Backup,
     winner: Winner,
+    annex: &'a [PathPattern],
     id: String,
     /// The id in the set's mark, as far as this run knows.
     mark: Option<String>,
 }
 
-async fn restore(api: &Api, backup: &Backup, winner: Winner, consent: Consent) -> Result<()> {
+async fn restore(
+    api: &Api,
+    backup: &Backup,
+    winner: Winner,
+    annex: &[PathPattern],
+    consent: Consent,
+) -> Result<()> {
     let mark = api.report().await?.restoring().map(String::from);
-    let mut run = Run { api, backup, winner, id: mark::id_of(backup), mark };
+    let mut run = Run { api, backup, winner, annex, id: mark::id_of(backup), mark };
     let plan = match run.merge(consent).await {
         Ok(plan) => plan,
         Err(error) if run.mark.is_some() => bail!("{error:#}. {STILL_MARKED}"),
@@ -105,6 +119,9 @@ impl<'a> Run<'a> {
             return failures.into_result().map(|()| plan);
         }
         let rehearsed = self.check_room(&plan, consent).await?;
+        if !self.annex.is_empty() {
+            say!("The values that --annex names are not put on the sticks. {WARNING}");
+        }
         let question = match rehearsed {
             Marking::Marked { new_set: true, .. } => {
                 say!(
@@ -130,14 +147,14 @@ impl<'a> Run<'a> {
     }
 
     async fn check_room(&mut self, plan: &Plan<'_>, consent: Consent) -> Result<Marking> {
-        let marking = match mark::rehearse(self.api, &self.id, plan.sizes()).await {
+        let marking = match mark::rehearse(self.api, &self.id, plan.sizes(), self.annex).await {
             // Whoever may read may also preview.
             Err(error) if consent.dry_run && is_refusal(&error, &[Code::Forbidden]) => {
                 Marking::Unavailable("that needs the right to administer".into())
             }
             Err(error) if is_refusal(&error, &[Code::NoRoom]) => {
                 bail!(
-                    "the secrets don't fit, so none is written; choose fewer with --path or --prefix, or make room: {error}"
+                    "the secrets don't fit, so none is written; choose fewer with --path or --prefix, leave large ones to the disks with --annex, or make room: {error}"
                 )
             }
             marking => marking?,
@@ -151,7 +168,7 @@ impl<'a> Run<'a> {
     /// Marks the set, and says whether others may have written to it since the preview.
     async fn begin(&mut self, plan: &Plan<'_>) -> Result<bool> {
         let was_marked = self.mark.is_some();
-        let marking = mark::set(self.api, &self.id, plan.sizes()).await;
+        let marking = mark::set(self.api, &self.id, plan.sizes(), self.annex).await;
         match marking.context("nothing is written, as the set can't be marked; run this again")? {
             Marking::Marked { id, new_set } => {
                 self.mark = Some(id);

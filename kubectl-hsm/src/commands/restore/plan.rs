@@ -256,7 +256,7 @@ impl Reader<'_> {
                 }
             }
             Err(error) if error.is(Code::NoSet) => {
-                match mark::rehearse(self.api, "rehearsal", Sizes::new()).await {
+                match mark::rehearse(self.api, "rehearsal", Sizes::new(), &[]).await {
                     Ok(Marking::Marked { new_set: true, .. }) => {
                         self.is_blank = true;
                         Ok(Held::Nothing)

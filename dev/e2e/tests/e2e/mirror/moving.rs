@@ -2,7 +2,8 @@
 
 use std::{fs, path::Path};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use hsm_testkit::{Dev, eventually};
 use serde_json::{Value, json};
 
 use super::{copy_tree, files_under};
@@ -73,7 +74,7 @@ fn ten_restarts_write_no_object() -> Result<()> {
         anyhow::Ok(files)
     };
     let before = objects()?;
-    assert_eq!(before.len(), 3 * 6, "a key pair, a header, the set, a secret and a tombstone each");
+    assert_eq!(before.len(), 3 * 4, "a key pair, a header and a page each");
     for restart in 0..10 {
         let mut dev = start(&directory, &[])?;
         assert_eq!(dev.api.get("/hsm/secrets")?.data(200)?["secrets"], json!(["kept"]));
@@ -84,22 +85,49 @@ fn ten_restarts_write_no_object() -> Result<()> {
     Ok(())
 }
 
-/// Never write this fixture anew: what users have stored must open in every later release.
+/// Checks that these routes answer as a fixture's `expected.json` says.
+fn check_answers(dev: &Dev, fixture: &Path, query: &str) -> Result<()> {
+    let expected: Value = serde_json::from_slice(&fs::read(fixture.join("expected.json"))?)?;
+    let answers = expected.as_object().into_iter().flatten();
+    assert!(answers.clone().count() > 5);
+    for (route, data) in answers {
+        let answer = dev.api.get(&format!("{route}{query}"))?.data(200)?;
+        for (field, value) in data.as_object().into_iter().flatten() {
+            assert_eq!(answer[field], *value, "{field} of {route}");
+        }
+    }
+    Ok(())
+}
+
+/// Never write these fixtures anew: what users have stored must open in every later release.
 #[test]
 fn a_token_of_format_1_opens_whole() -> Result<()> {
     let directory = scratch()?;
     copy_tree(Path::new("tests/fixtures/format-1"), directory.path())?;
     let dev = start(&directory, &[])?;
-    let expected: Value =
-        serde_json::from_slice(&fs::read(directory.path().join("expected.json"))?)?;
-    let answers = expected.as_object().into_iter().flatten();
-    assert!(answers.clone().count() > 5);
-    for (route, data) in answers {
-        let answer = dev.api.get(route)?.data(200)?;
-        for (field, value) in data.as_object().into_iter().flatten() {
-            assert_eq!(answer[field], *value, "{field} of {route}");
-        }
+    check_answers(&dev, directory.path(), "")?;
+
+    dev.api.put("new", json!({ "still": "writable" }))?;
+    eventually("both are converted", || {
+        let devices = dev.report()?["devices"].take();
+        ensure!(devices[0]["renewal"] == "needless" && devices[1]["renewal"] == "needless");
+        Ok(())
+    })?;
+    dev.api.secret("DELETE", "new", "")?.data(200)?;
+    dev.stop()?;
+    check_answers(&start(&directory, &[])?, directory.path(), "")
+}
+
+/// The first has no limit, the second has an annex, and the third is in mid-renewal. Each is opened
+/// alone, so that no other can make up for it.
+#[test]
+fn a_token_of_format_2_opens_whole() -> Result<()> {
+    let fixture = Path::new("tests/fixtures/format-2");
+    for device in ["device-1", "device-2", "device-3"] {
+        let directory = scratch()?;
+        copy_tree(&fixture.join(device), &directory.path().join("device-1"))?;
+        fs::copy(fixture.join("pin"), directory.path().join("pin"))?;
+        check_answers(&start(&directory, &["--devices=1"])?, fixture, "?stale=true")?;
     }
-    dev.api.put("team/db", json!({ "still": "writable" }))?;
     Ok(())
 }

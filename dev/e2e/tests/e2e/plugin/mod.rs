@@ -4,6 +4,7 @@ mod admin;
 mod backups;
 mod legacy;
 mod pins;
+mod room;
 mod values;
 
 use std::{

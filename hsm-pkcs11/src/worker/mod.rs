@@ -1,5 +1,8 @@
 //! The thread that owns the token.
 
+mod applying;
+mod changes;
+
 use std::{
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -8,16 +11,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hsm_core::{
-    DeviceError, DeviceId, DeviceInfo, Fence, Ledger, Pin, Record, RecordKey, Stamp, random_bytes,
-};
+use hsm_core::{DeviceError, DeviceInfo, Ledger, Pin, Renewal, random_bytes};
 use tokio::sync::watch;
 
 use crate::{
     OpenError, Pkcs11Config,
     connection::Connection,
-    module::{Fault, FaultKind},
-    suspects::{PROBATION, Suspects},
+    suspects::Suspects,
     volume::{Census, Volume},
 };
 
@@ -68,6 +68,10 @@ pub(crate) struct Worker {
     /// When the token is next read: a scrub if it is open, and otherwise another attempt.
     next_reading: Option<Instant>,
     pause: Duration,
+    /// Whether the token did not keep its last write.
+    has_failed: bool,
+    /// When a renewal that was cut short goes on, and the pause after that if it fails again.
+    resumption: (Instant, Duration),
     stopped: bool,
 }
 
@@ -84,6 +88,8 @@ impl Worker {
             opening: watch::Sender::new(None),
             next_reading: Some(Instant::now()),
             pause: UPKEEP,
+            has_failed: false,
+            resumption: (Instant::now(), UPKEEP),
             stopped: false,
         }
     }
@@ -127,6 +133,12 @@ impl Worker {
         if self.next_reading.is_some_and(|due| Instant::now() >= due) {
             // The outcome is in `opening` and in `memory`.
             drop(self.reload());
+        }
+        if self.renewal() == Renewal::Running
+            && Instant::now() >= self.resumption.0
+            && let Err(error) = self.renew()
+        {
+            tracing::warn!(%error, "the renewal has not ended, so the records are only in the annex");
         }
     }
 
@@ -172,13 +184,14 @@ impl Worker {
             volume.follow(earlier);
         }
         self.info.send_replace(self.describe(&volume));
-        let mut memory = self.memory.lock();
-        let served = memory.as_mut().ok().filter(|served| served.holds_the_same_as(&ledger));
-        let same = served.map(|served| served.set_capacity(volume.capacity())).is_some();
-        if !same {
-            *memory = Ok(ledger);
-        }
         self.volume = Some(volume);
+        let mut memory = self.memory.lock();
+        let same = memory.as_ref().is_ok_and(|served| served.holds_the_same_as(&ledger));
+        match &mut *memory {
+            Ok(served) if same => served.take_lengths_from(ledger),
+            memory => *memory = Ok(ledger),
+        }
+        memory.iter_mut().for_each(|ledger| self.state_room(ledger));
         // Agents that start together would otherwise all be busy at the same time each day.
         let [chance] = random_bytes();
         let interval = self.config.scrub_interval;
@@ -187,66 +200,14 @@ impl Worker {
         same
     }
 
-    pub(crate) fn promise(&mut self, fence: Fence) -> Result<(), DeviceError> {
-        let admitted =
-            self.memory.with(|ledger| ledger.admit_promise(fence, DeviceId::random()))?;
-        let Some(id) = admitted? else { return Ok(()) };
-        self.check_disk(0, 0)?;
-        if self.volume.as_ref().is_some_and(Volume::is_unused) && !self.reload()? {
-            let cause = "it is no longer blank; does another agent serve the same token?";
-            return Err(DeviceError::Failed(cause.into()));
-        }
-        self.apply(0, |volume, token| volume.write_header(token, id, fence.epoch))?;
-        self.publish_info();
-        self.commit(|ledger| ledger.promised(fence, id))
+    fn renewal(&self) -> Renewal {
+        let volume = self.volume.as_ref().filter(|_| !self.config.read_only);
+        volume.map_or(Renewal::Needless, |volume| volume.renewal(self.has_failed))
     }
 
-    pub(crate) fn store(&mut self, fence: Fence, record: Record) -> Result<(), DeviceError> {
-        let encoded = record.encode();
-        let bytes = encoded.len() as u64;
-        self.memory.with(|ledger| ledger.admit_store(fence, &record, bytes))??;
-        let volume = self.volume.as_ref().ok_or(DeviceError::Late)?;
-        let was_in_doubt = volume.is_in_doubt();
-        self.check_disk(bytes, volume.disk_reserve(&record, bytes))?;
-        self.apply(bytes, |volume, token| volume.write_record(token, record.key(), &encoded))?;
-        if was_in_doubt {
-            self.publish_info();
-        }
-        self.commit(|ledger| ledger.stored(record, bytes))
-    }
-
-    pub(crate) fn purge(
-        &mut self,
-        fence: Fence,
-        key: &RecordKey,
-        stamp: Stamp,
-    ) -> Result<(), DeviceError> {
-        if !self.memory.with(|ledger| ledger.admit_purge(fence, key, stamp))?? {
-            return Ok(());
-        }
-        if *key == RecordKey::Unreadable {
-            self.apply(0, Volume::lift_doubt)?;
-            self.publish_info();
-        } else {
-            self.apply(0, |volume, token| volume.remove_record(token, key))?;
-        }
-        self.commit(|ledger| ledger.purged(key))
-    }
-
-    pub(crate) fn discard_legacy(&mut self, name: &str) -> Result<(), DeviceError> {
-        if self.volume.as_ref().is_some_and(Volume::is_unused) {
-            return Err(DeviceError::NotPromised);
-        }
-        let mut kept = self.memory.with(|ledger| ledger.legacy_objects(None))?;
-        let doomed = kept.extract_if(.., |it| it.split_label().0 == name && it.is_disposable());
-        let mut labels: Vec<_> = doomed.map(|object| object.label).collect();
-        // Keys that have lost their tombstone would be a live secret again.
-        labels.sort_by_key(|label| label.ends_with("/_metadata"));
-        self.apply(0, |volume, token| volume.discard_legacy(token, &labels))?;
-        if kept.iter().all(|object| object.foreign) {
-            kept.clear();
-        }
-        self.commit(|ledger| ledger.set_legacy(kept))
+    fn state_room(&self, ledger: &mut Ledger) {
+        ledger.set_capacity(self.volume.as_ref().and_then(Volume::capacity));
+        ledger.set_wear(self.renewal(), self.volume.as_ref().and_then(Volume::wear));
     }
 
     fn publish_info(&self) {
@@ -259,18 +220,6 @@ impl Worker {
         let mut info = volume.info(&self.token.facts);
         info.suspect = volume.card_id().is_some_and(|id| self.suspects.probation(id) > 0);
         info
-    }
-
-    /// Refuses a change before it begins, which spares a full disk the next login.
-    fn check_disk(&mut self, bytes: u64, spare: u64) -> Result<(), DeviceError> {
-        self.check_writable()?;
-        match self.token.call().folder().map(|folder| folder.check_room(bytes, spare)) {
-            Some(Err(fault)) if fault.kind == FaultKind::DiskFull => {
-                Err(DeviceError::DiskFull(fault.to_string()))
-            }
-            // The change itself meets any other fault, and has the token read again.
-            _ => Ok(()),
-        }
     }
 
     fn check_writable(&self) -> Result<(), DeviceError> {
@@ -291,68 +240,5 @@ impl Worker {
             }
             Err(error) => refusal(&error),
         }
-    }
-
-    /// Changes the token. After a fault nothing is assumed: the token is read again.
-    fn apply(
-        &mut self,
-        bytes: u64,
-        change: impl Fn(&mut Volume, &mut Connection) -> Result<(), Fault>,
-    ) -> Result<(), DeviceError> {
-        self.check_writable()?;
-        let mut may_retry = true;
-        loop {
-            let room = self.volume.as_ref().ok_or(DeviceError::Late)?.capacity();
-            let ready = if may_retry { self.token.check_logged_in() } else { Ok(()) };
-            let Err(fault) = ready.and_then(|()| self.attempt(&change)) else { return Ok(()) };
-            let needed = room.map_or(1, |room| room.objects_for(bytes));
-            tracing::warn!(%fault, "a change failed, so the token is read again");
-            match (fault.kind, self.reload()) {
-                // Some tokens drop a login that has been idle.
-                (FaultKind::Disconnected, Ok(true)) if may_retry => may_retry = false,
-                (FaultKind::OutOfMemory, Ok(true)) => {
-                    return Err(DeviceError::Full { needed, free: 0 });
-                }
-                (FaultKind::DiskFull, Ok(true)) => {
-                    return Err(DeviceError::DiskFull(fault.to_string()));
-                }
-                _ => return Err(DeviceError::Failed(fault.to_string())),
-            }
-        }
-    }
-
-    /// Makes a change once. A card waits for its turn, and is suspect until the change has ended.
-    fn attempt(
-        &mut self,
-        change: impl Fn(&mut Volume, &mut Connection) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        let volume = self.volume.as_mut().ok_or_else(|| Fault::other("the token is closed"))?;
-        let card = volume.card_id();
-        let probation = card.map_or(0, |id| self.suspects.probation(id));
-        volume.limits.verify_after_restart =
-            probation > 0 || self.token.facts.needs_restart_to_verify();
-        if volume.limits.tears {
-            self.token.turn.take();
-        }
-        // It is noted first, since the cut may end this process too.
-        card.into_iter().for_each(|id| self.suspects.note(id, PROBATION));
-        let outcome = change(volume, &mut self.token);
-        self.token.turn.give_up();
-        let is_harmless = outcome.is_ok() || probation == 0 && self.token.check_present().is_ok();
-        if let Some(id) = card.filter(|_| is_harmless) {
-            self.suspects.note(id, probation.saturating_sub(1));
-        }
-        if probation > 0 {
-            self.publish_info();
-        }
-        outcome
-    }
-
-    fn commit(&mut self, record: impl FnOnce(&mut Ledger)) -> Result<(), DeviceError> {
-        let capacity = self.volume.as_ref().and_then(Volume::capacity);
-        self.memory.with(|ledger| {
-            record(ledger);
-            ledger.set_capacity(capacity);
-        })
     }
 }
