@@ -16,7 +16,8 @@ impl Mirror {
             return None;
         }
         let config = self.config()?;
-        let ready = self.links().filter(|(_, it)| self.may_renew(config, it));
+        let ready =
+            self.links().filter(|(_, it)| !it.renewing.is_resting() && self.may_renew(config, it));
         let (at, link) = ready.max_by_key(|(_, link)| is_stuck(link))?;
         if !is_stuck(link) {
             // A device that was given the last write a moment ago is behind on nothing else.
@@ -76,7 +77,6 @@ impl Mirror {
                 && other.view.as_ref().is_some_and(|view| view.blindspots == Blindspots::None)
         };
         link.takes_part()
-            && !link.renewing.is_resting()
             && !needs_the_user(config, link)
             && match link.renewal() {
                 Renewal::Stuck | Renewal::CutOff => {
@@ -92,7 +92,8 @@ impl Mirror {
     /// Waits while a device that is too full is about to get pages.
     pub(super) fn await_conversion(&self, config: &SetConfig, link: &Link) -> Result<(), Halt> {
         let has_pages = link.room().is_some_and(|room| room.pages.is_some());
-        let is_coming = link.renewal() == Renewal::Running || self.may_renew(config, link);
+        let is_coming = link.renewal() == Renewal::Running
+            || link.renewing.failure.is_none() && self.may_renew(config, link);
         if self.seed.has_upkeep && !has_pages && is_coming { Err(Halt::Wait) } else { Ok(()) }
     }
 

@@ -91,10 +91,22 @@ async fn with_both() -> ([Seat; 3], [Secret; 2]) {
 }
 
 #[tokio::test]
-async fn one_annex_that_is_left_gives_values_and_history_back_to_the_others() {
+async fn a_lost_annex_is_filled_again_by_the_others() {
+    let (seats, _) = with_both().await;
+    seats[0].delete_annex();
+    let _rack = Rack::on(&seats).await;
+    until(async || seats[0].annex().len() == 2).await;
+}
+
+#[tokio::test]
+async fn the_last_annex_gives_history_back_and_values_once_the_user_agrees() {
     let (seats, [_, large]) = with_both().await;
     seats[..2].iter().for_each(Seat::delete_annex);
     let rack = Rack::on(&seats).await;
+    until(async || seats[..2].iter().all(|seat| seat.annex().len() == 1)).await;
+    // One device alone can't prove that its copy is the newest.
+    assert!(rack.store.get(&path("large", 0)).await.is_err());
+    rack.store.configure(SetChange::AcceptLoss).await.unwrap();
     until(async || seats.iter().all(|seat| seat.annex().len() == 2)).await;
     rack.settle().await;
     rack.stop().await;

@@ -91,10 +91,8 @@ async fn without_room_or_without_every_card_nothing_is_written() {
 
 #[tokio::test]
 async fn a_migration_resumes_after_a_cut_at_any_call() {
-    for cut in [Cut::Before, Cut::After] {
-        for (victim, call) in
-            [0, 1].into_iter().flat_map(|victim| (0..80).map(move |call| (victim, call)))
-        {
+    for (cut, victim) in [(Cut::Before, 0), (Cut::Before, 1), (Cut::After, 0), (Cut::After, 1)] {
+        for call in 0.. {
             // The second card has missed a delete, and holds an object of other software.
             let cards = [card_with(2), card_with(2)];
             cards[0].chip().flash.push(metadata(
@@ -120,7 +118,6 @@ async fn a_migration_resumes_after_a_cut_at_any_call() {
             }
             let was_cut = cards[victim].chip().cut.take().is_none();
             assert!(was_cut || finished);
-            assert!(call < 79 || !was_cut, "the loop must reach the end of the migration");
             cards[victim].chip().plugged = true;
 
             let store = store_on(&cards).await;
@@ -132,6 +129,10 @@ async fn a_migration_resumes_after_a_cut_at_any_call() {
             );
             assert_serves(&store, 2).await;
             assert_eq!(cards.each_ref().map(legacy_left), [0, 1]);
+            if !was_cut {
+                assert!(call > 40);
+                break;
+            }
         }
     }
 }

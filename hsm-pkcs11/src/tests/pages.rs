@@ -3,10 +3,10 @@
 use hsm_core::*;
 
 use super::{
-    bench::{EPOCH, Seat, fence, lift, record, set_record, stamp, store},
+    bench::{EPOCH, Seat, fence, lift, open_with, record, set_record, stamp, store},
     card::{Card, Stored},
 };
-use crate::Pkcs11Client;
+use crate::{OpenError, Pkcs11Client};
 
 const UNKNOWN: Result<Option<Record>, DeviceError> = Err(DeviceError::Unreadable);
 
@@ -96,7 +96,8 @@ async fn a_page_that_returns_is_served_again_unless_its_record_was_deleted_meanw
 async fn without_its_header_a_card_gives_what_its_pages_hold_and_is_left_untouched() {
     let (seat, [db, _]) = with_two().await;
     take(&seat.card, 0);
-    let (flash, client) = (seat.card.chip().flash.clone(), seat.open().await);
+    let flash = seat.card.chip().flash.clone();
+    let client = seat.open().await;
     assert_eq!(client.inventory(None).await.unwrap().state, DeviceState::Damaged);
     assert_eq!((read(&client, "db").await, read(&client, "never").await), (Ok(Some(db)), UNKNOWN));
     assert!(client.renew().await.is_err() && seat.card.chip().flash == flash);
@@ -114,7 +115,11 @@ async fn whatever_byte_of_a_card_decays_a_record_is_right_or_unknown() {
                 Stored { label: Some(it), .. } if at < label => it.replace_range(at..=at, "1"),
                 other => other.value.as_mut().unwrap()[at - label] ^= 1,
             }
-            let client = moved.open().await;
+            let client = match open_with(&moved.card, moved.config()).await {
+                // The label's format has turned into 21.
+                Err(OpenError::LaterFormat) if at == 5 => continue,
+                opened => opened.unwrap(),
+            };
             for record in &records {
                 let read = client.read(record.key()).await;
                 assert!(read == UNKNOWN || read == Ok(Some(record.clone())), "{object}, {at}");

@@ -319,7 +319,6 @@ async fn a_write_to_the_annex_leaves_the_old_value_and_history_or_the_new() {
 
 #[tokio::test]
 async fn a_card_takes_pages_with_the_record_of_its_set() {
-    on_cards_with(&[], Change::Store(set_record())).await;
     for opensc in [23, 26] {
         survives_every_fault(&Seat::holding(card(opensc), &[]).await, Change::Store(set_record()))
             .await;

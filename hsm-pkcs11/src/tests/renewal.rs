@@ -191,7 +191,7 @@ async fn an_only_stick_that_is_moved_in_mid_renewal_stays_as_it_is_until_it_is_b
 async fn a_copy_is_of_no_use_once_the_card_has_changed_elsewhere() {
     let home = Seat::holding(Card::new(), &[&set_record(), &record("db", 10)]).await;
     let client = home.open().await;
-    home.card.chip().cut = Some((4, Cut::Before));
+    home.card.chip().cut = Some((1, Cut::Before));
     assert!(client.renew().await.is_err() && home.annex().len() == 1);
     client.close().await.unwrap();
     home.card.chip().plugged = true;

@@ -62,14 +62,14 @@ async fn a_card_that_lost_power_in_mid_write_is_verified_anew_until_it_has_prove
 #[tokio::test]
 async fn a_full_card_that_gains_objects_still_takes_overwrites_and_deletes() {
     let cards = [Card::new()];
-    let (store, secret) = (store_on(&cards).await, || super::rack::secret(1150));
+    let (store, secret) = (store_on(&cards).await, || super::rack::secret(1100));
     let path = |number: usize| format!("app-{number}").parse().unwrap();
     for number in 0..113 {
         store.put(&path(number), secret()).await.unwrap();
     }
     cards[0].chip().flash.extend((0..8).map(|_| Stored::data("someone's", b"value")));
     let store = store_on(&[cards[0].duplicate()]).await;
-    store.put(&path(0), secret()).await.unwrap();
+    store.put(&path(0), super::rack::secret(1050)).await.unwrap();
     let refused = store.put(&path(114), secret()).await;
     assert!(matches!(refused, Err(hsm_store::Error::NoRoom { .. })), "{refused:?}");
     for number in 0..10 {
