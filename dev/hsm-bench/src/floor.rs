@@ -21,7 +21,7 @@ use hsm_testkit::{scratch, tools};
 use tempfile::TempDir;
 
 /// As many as the product's tokens hold in this benchmark, and about as large.
-const OBJECTS: usize = 4;
+const OBJECTS: usize = 5;
 const BYTES: usize = 3000;
 
 /// A process for each, since SoftHSM takes its directory from the environment.

@@ -12,7 +12,7 @@ const UNKNOWN: Result<Option<Record>, DeviceError> = Err(DeviceError::Unreadable
 
 /// A card whose last page holds just `db`.
 async fn with_two() -> (Seat, [Record; 2]) {
-    let [other, db] = [record("other", 10), record("db", 900)];
+    let [other, db] = [record("other", 50), record("db", 900)];
     (Seat::holding(Card::new(), &[&set_record(), &other, &db]).await, [db, other])
 }
 
@@ -52,7 +52,7 @@ async fn a_page_that_is_gone_without_a_trace_is_unknown_until_the_loss_is_accept
     for is_moved in [false, true] {
         let (seat, [_, other]) = with_two().await;
         let seat = if is_moved { Seat::new(seat.card) } else { seat };
-        take(&seat.card, 2);
+        take(&seat.card, 3);
         for _restart in 0..2 {
             let client = seat.open().await;
             assert_eq!(read(&client, "db").await, UNKNOWN);
@@ -74,7 +74,7 @@ async fn a_page_that_is_gone_without_a_trace_is_unknown_until_the_loss_is_accept
 async fn a_page_that_returns_is_served_again_unless_its_record_was_deleted_meanwhile() {
     for is_deleted in [false, true] {
         let (seat, [db, _]) = with_two().await;
-        let page = take(&seat.card, 2);
+        let page = take(&seat.card, 3);
         let client = seat.open().await;
         if is_deleted {
             let tombstone = Record::new_tombstone("db".parse().unwrap(), stamp(), 1, 0);

@@ -286,7 +286,7 @@ async fn a_repair_leaves_the_doubt_or_the_record() {
 
 #[tokio::test]
 async fn a_record_that_moves_into_another_page_is_in_just_one() {
-    let held = [record("db", 10), record("neighbour", 600), record("lodger", 400)];
+    let held = [record("db", 10), record("neighbour", 750), record("lodger", 400)];
     on_pages_with(&held.each_ref(), Change::Store(record("db", 300))).await;
 }
 

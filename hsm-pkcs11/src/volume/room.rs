@@ -62,8 +62,8 @@ impl Volume {
             self.paging.layout.gaps().for_each(|gap| pages.add_gap(gap as u64));
             room.pages = Some(pages);
             room.overhead_bytes += ODOMETER_BYTES as u64;
-            // A record that moves has two pages rewritten.
-            room.largest = room.largest.max(2);
+            // A record that moves has two pages rewritten. In a migration none does.
+            room.largest = room.largest.max(if self.has_legacy() { 1 } else { 2 });
         }
         // Ghosts or foreign objects may have eaten the reserve, and yet a delete must go through.
         let reserve = room.largest.min(self.limits.ceiling(total).saturating_sub(self.shelf.count));

@@ -9,7 +9,7 @@ use hsm_client::wire::Entries;
 use hsm_core::limits::NAME_BYTES;
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, Expected, IntoDeserializer, MapAccess,
-    Unexpected, Visitor,
+    Unexpected, Visitor, value::SeqDeserializer,
 };
 use serde_json::value::RawValue;
 
@@ -66,6 +66,14 @@ impl<'a> Json<'a> {
     }
 }
 
+impl<'a> IntoDeserializer<'a, Malformed> for Json<'a> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
 impl<'a> Deserializer<'a> for Json<'a> {
     type Error = Malformed;
 
@@ -98,6 +106,12 @@ impl<'a> Deserializer<'a> for Json<'a> {
         visitor.visit_newtype_struct(self)
     }
 
+    fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Malformed> {
+        let items: Vec<&RawValue> = serde_json::from_str(self.0)
+            .map_err(|_| malformed("must be a list, in square brackets"))?;
+        visitor.visit_seq(SeqDeserializer::new(items.into_iter().map(|item| Json(item.get()))))
+    }
+
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Malformed> {
         visitor.visit_map(Object { entries: self.entries()?.into_iter(), current: None })
     }
@@ -124,7 +138,7 @@ impl<'a> Deserializer<'a> for Json<'a> {
     serde::forward_to_deserialize_any! {
         <W: Visitor<'a>>
         i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct
-        seq tuple tuple_struct enum identifier ignored_any
+        tuple tuple_struct enum identifier ignored_any
     }
 }
 

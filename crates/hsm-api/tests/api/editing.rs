@@ -65,3 +65,22 @@ fn conditions_patches_history_and_renames() -> Result<()> {
     assert!(seen.iter().all(|event| event["path"] != "team"));
     Ok(())
 }
+
+#[test]
+fn the_annex_takes_a_list_of_patterns_and_nothing_else() -> Result<()> {
+    let server = Server::start()?;
+    server.api.put("db", json!({ "k": "v" }))?;
+    let send = |annex| server.api.send("PATCH", "/hsm/set", json!({ "annex": annex }).to_string());
+    let patterns = json!(["a/**", "b"]);
+    assert_eq!(send(patterns.clone())?.data(200)?["set"]["annex"], patterns);
+    for (bad, cause) in [
+        (json!("a"), "must be a list"),
+        (json!([1]), "not a string"),
+        (json!(["a*"]), "patterns of paths"),
+        (json!(["a".repeat(250), "b".repeat(250), "c".repeat(250)]), "512"),
+    ] {
+        let refusal = send(bad)?;
+        assert!(refusal.status == 400 && refusal.message().contains(cause), "{refusal:?}");
+    }
+    Ok(())
+}

@@ -73,9 +73,12 @@ async fn blank_devices_take_the_place_of_a_missing_set_only_for_a_restore() {
 
 #[tokio::test(start_paused = true)]
 async fn the_mark_waits_for_every_member_and_then_keeps_older_agents_out() {
-    let (rack, store) = formed(3, 4).await;
+    let rack = Rack::new(4, 1);
     let older = |name: String| Err(SetRefusal::OlderMember(name).into());
     rack.shelf().sticks[2].is_older = true;
+    let store = rack.store(0..3).await;
+    store.put(&path("db"), secret("old")).await.unwrap();
+    rest(&store).await;
     assert_eq!(store.begin_restore("id").await, older("2".into()));
     rack.shelf().sticks[2].is_older = false;
     rack.plug(2, Plug::Out);

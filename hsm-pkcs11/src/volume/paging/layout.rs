@@ -41,6 +41,12 @@ impl Page {
         self.entries.push(packed);
     }
 
+    /// The set's record has a page to itself, so that the loss of a secret never takes it along.
+    fn gap(&self, room: usize) -> usize {
+        let is_the_sets = self.entries.first().is_some_and(|it| *it.key() == RecordKey::Set);
+        if is_the_sets { 0 } else { room.saturating_sub(self.bytes) }
+    }
+
     fn remove(&mut self, key: &RecordKey) {
         let removed = self.entries.extract_if(.., |packed| packed.key() == key);
         self.bytes -= removed.map(|packed| length(&packed)).sum::<usize>();
@@ -77,7 +83,7 @@ impl Layout {
     }
 
     pub(in crate::volume) fn gaps(&self) -> impl Iterator<Item = usize> {
-        self.pages.values().map(|page| self.room.saturating_sub(page.bytes))
+        self.pages.values().map(|page| page.gap(self.room))
     }
 
     pub(super) fn insert(&mut self, number: u32, page: Page) {
@@ -121,13 +127,14 @@ impl Layout {
             }
         }
         for packed in longest_first(homeless) {
-            self.best_page(&mut plan, length(packed)).push(packed.clone());
+            self.best_page(&mut plan, packed).push(packed.clone());
         }
         plan
     }
 
-    fn best_page<'a>(&self, plan: &'a mut Plan, bytes: usize) -> &'a mut Page {
-        let gap = |page: &Page| self.room.checked_sub(page.bytes + bytes);
+    fn best_page<'a>(&self, plan: &'a mut Plan, packed: &Packed) -> &'a mut Page {
+        let shares = *packed.key() != RecordKey::Set;
+        let gap = |page: &Page| page.gap(self.room).checked_sub(length(packed)).filter(|_| shares);
         let old = self.pages.iter().filter_map(|(number, page)| {
             Some((gap(plan.changed.get(number).unwrap_or(page))?, *number))
         });
@@ -154,6 +161,7 @@ impl Layout {
         if gaps.iter().map(|(gap, _)| gap).sum::<usize>() < 2 * self.room {
             return None;
         }
+        gaps.retain(|(gap, _)| *gap > 0);
         gaps.sort_by_key(|gap| Reverse(*gap));
         let (freed, moves) = gaps.iter().find_map(|&(_, freed)| {
             let mut others: Vec<_> =

@@ -41,6 +41,8 @@ const TABLE: &[(&str, &str, [&str; 2])] = &[
     ("POST /hsm/devices/{device}", "", ["a"; 2]),
     ("DELETE /hsm/devices/{device}", "", ["a"; 2]),
     ("PATCH /hsm/set", r#"{"history":0}"#, ["a"; 2]),
+    ("POST /hsm/devices/{device}/renew", "", ["a"; 2]),
+    ("POST /hsm/relocate", "", ["a"; 2]),
     ("POST /hsm/accept-loss", "", ["a"; 2]),
     ("POST /hsm/restore", r#"{"id":"a","dryRun":true}"#, ["a"; 2]),
     ("DELETE /hsm/restore", "", ["a"; 2]),

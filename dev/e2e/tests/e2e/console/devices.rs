@@ -46,7 +46,7 @@ fn the_picture_follows_agents_that_are_killed_and_come_back() -> Result<()> {
     console.sees("0% of about 25,000 writes")?;
     dev.api.send("PATCH", "/hsm/set", r#"{"annex":["large"]}"#)?.data(200)?;
     dev.api.put("large", json!({ "k": "v" }))?;
-    console.sees("or in a backup.\nlarge")?;
+    console.sees("or in a backup.\n\nlarge")?;
     console.inspect("devices-room")?;
     drop(dev);
     console.sees("They can’t be seen, and this page keeps trying")?;

@@ -155,7 +155,8 @@ fn clones_strangers_and_decay_are_reported() -> Result<()> {
     dev.kill_agent(2)?;
     dev.revive_agent(2, &["--max-objects=12", "--object-bytes=2048"])?;
     let room = dev.report()?["devices"][2]["capacity"].take();
-    assert_eq!(room, json!({ "objects": 12, "freeObjects": 7, "bytesPerObject": 2045 }));
+    let counts = ["objects", "freeObjects", "bytesPerObject"].map(|field| &room[field]);
+    assert_eq!(counts, [12, 7, 2045]);
     let refused = dev.api.secret(
         "PUT",
         "larger",

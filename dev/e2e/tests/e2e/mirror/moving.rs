@@ -74,7 +74,7 @@ fn ten_restarts_write_no_object() -> Result<()> {
         anyhow::Ok(files)
     };
     let before = objects()?;
-    assert_eq!(before.len(), 3 * 4, "a key pair, a header and a page each");
+    assert_eq!(before.len(), 3 * 5, "a key pair, a header and two pages each");
     for restart in 0..10 {
         let mut dev = start(&directory, &[])?;
         assert_eq!(dev.api.get("/hsm/secrets")?.data(200)?["secrets"], json!(["kept"]));

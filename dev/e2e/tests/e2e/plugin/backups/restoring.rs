@@ -152,14 +152,18 @@ fn the_room_is_checked_first_and_a_corrupt_path_is_written_again() -> Result<()>
     let (chain, large) = (pem_chain(), String::from_iter((0..8).map(|_| pem_chain())));
     let secrets = [entry("chain", &chain), entry("large", large), entry("small", "v")];
     seal(&shell, json!({ "secrets": secrets }))?;
+    let as_a_stick = |dev: &mut Dev| {
+        dev.kill_agent(0)?;
+        dev.revive_agent(0, &["--max-objects=20", "--object-bytes=2048"])
+    };
+    as_a_stick(&mut dev)?;
     shell.ok(&format!("{RESTORE} --path chain --path small"))?;
 
     let objects = files_under(&directory.path().join("device-1/tokens"))?;
     let (file, mut bytes) = objects.into_iter().max_by_key(|it| it.1.len()).context("no object")?;
-    bytes[3000] ^= 1;
+    bytes[1000] ^= 1;
     fs::write(file, bytes)?;
-    dev.kill_agent(0)?;
-    dev.revive_agent(0, &["--max-objects=20", "--object-bytes=2048"])?;
+    as_a_stick(&mut dev)?;
     assert_eq!(dev.api.get("/hsm/secrets/chain")?.error(), (503, "unreadable"));
     let backup = "hsm backup rest.age -r $(age-keygen -y key)";
     shell.refuses(backup, "With --partial")?;
@@ -170,7 +174,7 @@ fn the_room_is_checked_first_and_a_corrupt_path_is_written_again() -> Result<()>
         shell.refuses(&format!("{RESTORE} {flags}"), "don't fit")?;
     }
     assert!(!is_marked(&dev)?);
-    let many = (0..20).map(|at| json!({ "label": format!("new-{at}"), "data": { "k": "v" } }));
+    let many = (0..20).map(|at| json!({ "label": format!("new-{at}"), "data": { "k": chain } }));
     shell.write("many.json", json!({ "secrets": Value::from_iter(many) }).to_string())?;
     for flags in ["--dry-run", ""] {
         shell.refuses(&format!("hsm import many.json {flags}"), "don't fit")?;
