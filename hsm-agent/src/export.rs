@@ -45,7 +45,7 @@ pub(crate) async fn run(args: Export) -> Result<()> {
     ensure!(
         whole,
         "the backup has all that can be read, but the token may have lost a secret or is in mid-restore; export another \
-         too"
+         too. A stick's annex needs its agent's --state-dir"
     );
     Ok(())
 }

@@ -80,7 +80,7 @@ fn list(contents: &Contents) -> Result<()> {
     print(String::from_iter(contents.secrets.keys().map(|path| format!("{path}\n"))).as_bytes())?;
     ensure!(
         contents.is_whole(),
-        "the token may have lost a secret or is in mid-restore; list another one too"
+        "the token may have lost a secret or is in mid-restore; list another one too. A stick's annex needs its agent's --state-dir"
     );
     Ok(())
 }
@@ -93,7 +93,9 @@ fn value<'a>(
     let secret = match contents.secrets.get(path) {
         Some(stored) => &stored.secret,
         None if contents.may_hide(path) => {
-            bail!("the token may have lost {path}, and can't tell; read another one, or a backup")
+            bail!(
+                "the token may have lost {path}, and can't tell; read another one, or a backup. A stick's annex needs its agent's --state-dir"
+            )
         }
         None => bail!("the token holds no secret at {path}; leave out the path to list them"),
     };

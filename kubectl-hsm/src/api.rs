@@ -78,7 +78,9 @@ impl Api {
     pub(crate) async fn names(&self, prefix: &str) -> Result<Vec<String>> {
         let listing = self.list(prefix, Staleness::BySet).await?;
         if listing.stale {
-            note("the list may be incomplete: too few devices answer, or a restore is under way");
+            note(
+                "the list may be incomplete: too few devices answer or are sound, or a restore is under way",
+            );
         }
         omission(&listing).iter().for_each(|omission| note(omission));
         Ok(listing.secrets.iter().map(SecretPath::to_string).collect())

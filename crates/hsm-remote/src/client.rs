@@ -74,6 +74,9 @@ async fn within<T>(
 ) -> Result<T, DeviceError> {
     let status = match tokio::time::timeout(deadline, call).await {
         Ok(Ok(response)) => return Ok(response.into_inner()),
+        Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => {
+            return Err(DeviceError::Failed("its agent is too old for this; upgrade it".into()));
+        }
         Ok(Err(status)) => status,
         Err(_) => return Err(DeviceError::Timeout),
     };

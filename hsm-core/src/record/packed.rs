@@ -10,6 +10,9 @@ use crate::{DecodeError, DecodeError::Malformed, Record, RecordKey, Secret, Stam
 /// Stands where an encoded record has its format, if only its stamp and its path follow.
 const STUB: u8 = 0;
 
+/// Makes a stub as long as its tombstone, so that a full stick still takes the delete.
+const PADDING: [u8; 20] = [0; 20];
+
 /// A record as a page holds it. A page is a row of these.
 #[derive(Clone)]
 pub struct Packed {
@@ -121,16 +124,16 @@ impl fmt::Debug for Packed {
 
 /// The bytes in a page of a secret at this path whose value is in the annex.
 pub(crate) fn stub_bytes(path: &str) -> u64 {
-    let content = 1 + Stamp::BYTES + path.len();
+    let content = 1 + PADDING.len() + Stamp::BYTES + path.len();
     (prost::length_delimiter_len(content) + content) as u64
 }
 
 fn stub(key: &RecordKey, stamp: Stamp) -> Zeroizing<Vec<u8>> {
-    Zeroizing::new([&[STUB][..], &stamp.to_bytes(), key.as_str().as_bytes()].concat())
+    Zeroizing::new([&[STUB][..], &PADDING, &stamp.to_bytes(), key.as_str().as_bytes()].concat())
 }
 
 fn parse_stub(stub: &[u8]) -> Option<(RecordKey, Stamp)> {
-    let (stamp, path) = stub.split_at_checked(Stamp::BYTES)?;
+    let (stamp, path) = stub.strip_prefix(&PADDING)?.split_at_checked(Stamp::BYTES)?;
     let key = RecordKey::parse(str::from_utf8(path).ok()?).ok().filter(|it| it.path().is_some());
     key.zip(Stamp::from_bytes(stamp))
 }
@@ -217,6 +220,15 @@ mod tests {
             assert!(head.is_incomplete() && head.secret() == secret("current", 2).secret());
             assert_eq!(Record::decode(&head.encode()), Ok(head));
             assert_eq!(unpack(&Packed::new(&with_history().in_annex(true), true), rest), None);
+        }
+    }
+
+    #[test]
+    fn a_tombstone_fits_where_its_stub_was() {
+        for path in ["a".into(), "a".repeat(253)] {
+            let tombstone =
+                Record::new_tombstone(path.parse().unwrap(), stamp(3), 1 << 34, 1 << 48);
+            assert!(Packed::measure(&tombstone, true) <= stub_bytes(&path));
         }
     }
 

@@ -1,6 +1,6 @@
 //! The state of the set, for people.
 
-use hsm_core::{Blindspots, Doubt, RecordKey, Renewal, SecretPath, Stamp};
+use hsm_core::{Blindspots, DeviceError, Doubt, RecordKey, Renewal, SecretPath, Stamp};
 
 use super::{
     Mirror,
@@ -124,8 +124,11 @@ impl Mirror {
 
     fn describe(&self, link: &Link) -> DeviceReport {
         let view = link.view.as_ref();
-        let is_unrenewed = |_: &&_| link.renewal() != Renewal::Needless;
-        let failure = link.renewing.failure.as_ref().filter(is_unrenewed);
+        // The last poll tells better whether it is in reach.
+        let still_holds = |failure: &&_| {
+            link.renewal() != Renewal::Needless && !matches!(failure, DeviceError::Unavailable(_))
+        };
+        let failure = link.renewing.failure.as_ref().filter(still_holds);
         let failure = failure.or(link.last_failure.as_ref());
         DeviceReport {
             name: link.name.clone(),

@@ -6,7 +6,7 @@ use hsm_core::*;
 use hsm_store::{Error, SetChange};
 
 use super::{
-    bench::{Seat, record, set_record, stamp, store, until, with_history},
+    bench::{EPOCH, Seat, fence, put_back, record, set_record, stamp, store, until, with_history},
     card::Card,
     rack::{Rack, path, secret, small, three, value},
 };
@@ -168,4 +168,54 @@ async fn with_the_annex_a_card_holds_a_thousand_secrets_and_one_of_a_mebibyte() 
     let store = Rack::on(&seats[1..]).await.store;
     assert_eq!(store.list("").await.unwrap().paths.len(), 1001);
     assert!(value(&store, &path("huge", 0)).await == huge);
+}
+
+#[tokio::test]
+async fn an_annex_that_is_mounted_late_is_found_and_not_given_up() {
+    let large = record("large", 5000).in_annex(true);
+    for is_given_up in [false, true] {
+        let seat = Seat::holding(Card::new(), &[&set_record(), &large]).await;
+        let files = seat.annex();
+        seat.delete_annex();
+        let client = seat.open().await;
+        let fence = fence(&client, EPOCH).await;
+        put_back(&files);
+        if is_given_up {
+            let lifted = client.purge(fence, &RecordKey::Unreadable, stamp()).await;
+            assert_eq!(lifted, Err(DeviceError::Late));
+        }
+        until(async || client.read(large.key()).await == Ok(Some(large.clone()))).await;
+    }
+}
+
+#[tokio::test]
+async fn an_annex_that_cannot_be_written_refuses_the_write_by_its_cause() {
+    let seat = Seat::holding(Card::new(), &[&set_record(), &with_history("db")]).await;
+    let folder = seat.annex()[0].0.parent().unwrap().to_owned();
+    seat.delete_annex();
+    fs::write(folder, "no folder").unwrap();
+    let refusal = store(&seat.open().await, &with_history("db")).await;
+    assert!(
+        matches!(&refusal, Err(DeviceError::DiskFull(it)) if it.contains("annex")),
+        "{refusal:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_card_that_is_full_of_stubs_catches_up_on_deletes() {
+    let seats = three(Card::new);
+    let (rack, mut count) = (Rack::on(&seats).await, 0);
+    rack.store.put(&path("db", 0), small()).await.unwrap();
+    rack.store.configure(allowing("**")).await.unwrap();
+    while rack.store.put(&path("lab", count), small()).await.is_ok() {
+        count += 1;
+    }
+    rack.settle().await;
+    rack.stop().await;
+    let rack = Rack::on(&seats[..2]).await;
+    for number in 0..100 {
+        rack.store.delete(&path("lab", number)).await.unwrap();
+    }
+    rack.stop().await;
+    Rack::on(&seats).await.settle().await;
 }

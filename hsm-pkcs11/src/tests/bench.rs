@@ -35,8 +35,7 @@ impl Seat {
         let copy = Self::new(self.card.duplicate());
         for (file, bytes) in self.files() {
             let file = copy.state.path().join(file.strip_prefix(&self.state).unwrap());
-            fs::create_dir_all(file.parent().unwrap()).unwrap();
-            fs::write(file, bytes).unwrap();
+            put_back(&[(file, bytes)]);
         }
         copy
     }
@@ -80,6 +79,13 @@ impl Seat {
         let client = self.open().await;
         client.promise(fence(&client, EPOCH).await).await.unwrap();
         client
+    }
+}
+
+pub(super) fn put_back(files: &[(PathBuf, Vec<u8>)]) {
+    for (file, bytes) in files {
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, bytes).unwrap();
     }
 }
 

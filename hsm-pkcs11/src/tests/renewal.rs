@@ -4,7 +4,7 @@ use hsm_core::*;
 use hsm_store::{Advice, Error, Store};
 
 use super::{
-    bench::{Seat, record, set_record, store, until},
+    bench::{Seat, put_back, record, set_record, store, until},
     card::{Card, Cut},
     rack::{Rack, path, secret, small, three, value},
 };
@@ -185,6 +185,18 @@ async fn an_only_stick_that_is_moved_in_mid_renewal_stays_as_it_is_until_it_is_b
     rack.stop().await;
     assert_eq!(home[0].card.chip().flash, flash);
     assert_eq!(value(&Rack::on(&home).await.store, &path("db", 0)).await, kept);
+}
+
+#[tokio::test]
+async fn a_stick_that_is_cut_off_goes_on_once_its_copy_is_brought() {
+    let db = record("db", 10);
+    let seat = cut_off(&Seat::holding(Card::new(), &[&set_record(), &db]).await).await;
+    let files = seat.annex();
+    seat.delete_annex();
+    let client = seat.open().await;
+    assert_eq!(client.inventory(None).await.unwrap().renewal, Renewal::CutOff);
+    put_back(&files);
+    until(async || client.read(db.key()).await == Ok(Some(db.clone()))).await;
 }
 
 #[tokio::test]

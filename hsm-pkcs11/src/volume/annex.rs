@@ -15,7 +15,10 @@ use std::{
 use hsm_core::{Packed, Record, RecordKey, Stamp, limits::RECORD_BYTES};
 
 use super::{Volume, generation::Plain, seal::Sealer};
-use crate::{files, module::Fault};
+use crate::{
+    files,
+    module::{Fault, FaultKind},
+};
 
 /// The file that holds all records while the token is renewed.
 const COPY: &str = "renewal";
@@ -37,6 +40,19 @@ impl Volume {
             directory: state_dir.join(format!("annex-{}", sealer.file_name(b""))),
             sealer,
         })
+    }
+
+    /// Whether a file that was missed at the opening is there now, as after a late mount.
+    pub(crate) fn is_annex_back(&self) -> bool {
+        if self.paging.valueless.is_empty() && !self.is_cut_off() {
+            return false;
+        }
+        let is_whole = |packed: &Packed| {
+            let row = self.unpack(packed.expose()).ok().flatten();
+            row.is_some_and(|row| row.iter().all(|(_, record)| record.is_some()))
+        };
+        self.paging.valueless.iter().filter_map(|key| self.paging.layout.get(key)).any(is_whole)
+            || self.is_copy_back()
     }
 
     /// An operator of a set of format 1 would not know an incomplete copy from a complete one.
@@ -100,7 +116,9 @@ impl Annex<'_> {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             made => made.and_then(|()| files::sync(&self.directory.join(".."))),
         };
-        ready.and_then(|()| files()).map_err(|error| files::fault("annex", &self.directory, &error))
+        // Whatever its cause, the token is untouched and the user must mend the disk.
+        let fault = |error| files::fault("annex", &self.directory, &error).to_string();
+        ready.and_then(|()| files()).map_err(|error| Fault::new(FaultKind::DiskFull, fault(error)))
     }
 
     /// A file that stays is swept at the next opening.

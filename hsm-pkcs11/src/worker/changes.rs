@@ -139,6 +139,9 @@ impl Worker {
             return Ok(());
         }
         if *key == RecordKey::Unreadable {
+            if self.volume.as_ref().is_some_and(Volume::is_annex_back) {
+                return self.reload().and(Err(DeviceError::Late));
+            }
             self.apply(0, Volume::lift_doubt)?;
             self.publish_info();
         } else {

@@ -130,7 +130,9 @@ impl Worker {
                 }
             }
         }
-        if self.next_reading.is_some_and(|due| Instant::now() >= due) {
+        if self.next_reading.is_some_and(|due| Instant::now() >= due)
+            || self.volume.as_ref().is_some_and(Volume::is_annex_back)
+        {
             // The outcome is in `opening` and in `memory`.
             drop(self.reload());
         }

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
-use hsm_client::wire::{Report, Settings};
+use hsm_client::{
+    Error,
+    wire::{Code, Report, Settings},
+};
 use hsm_core::access::PathPattern;
 use serde_json::json;
 
 use crate::{
     api::Api,
     cli::{Consent, Format},
-    output::{progress, say, structured},
+    output::{note, progress, say, structured},
 };
 
 pub(super) const WARNING: &str = "They then travel only with a stick AND its node's disk, or in a backup. The sticks alone don't give them back.";
@@ -23,21 +26,22 @@ pub(crate) enum Annex {
     /// Move the values of these paths off the sticks, now and whenever they are written
     Allow {
         /// A path, in which * stands for one segment and a final ** for all the rest
-        #[arg(required = true, value_name = "PATTERN")]
+        #[arg(required = true, value_name = "PATTERN", value_parser = pattern)]
         patterns: Vec<PathPattern>,
         #[command(flatten)]
         consent: Consent,
     },
     /// Take patterns back, and move their values onto the sticks again
     Deny {
-        #[arg(required = true, value_name = "PATTERN")]
+        #[arg(required = true, value_name = "PATTERN", value_parser = pattern)]
         patterns: Vec<PathPattern>,
     },
 }
 
 pub(super) async fn run(api: &Api, command: Annex, format: Option<Format>) -> Result<()> {
     let report = api.report().await?;
-    let mut allowed: BTreeSet<_> = report.set.iter().flat_map(|set| set.annex.clone()).collect();
+    let before: BTreeSet<_> = report.set.iter().flat_map(|set| set.annex.clone()).collect();
+    let mut allowed = before.clone();
     match command {
         Annex::List => return list(&allowed, &report, format),
         Annex::Allow { patterns, consent } => {
@@ -60,17 +64,31 @@ pub(super) async fn run(api: &Api, command: Annex, format: Option<Format>) -> Re
             }
         }
     }
-    let mut settings = Settings::default();
-    settings.annex = Some(allowed.into_iter().collect());
-    api.configure(&settings).await?;
-    relocate(api)
-        .await
-        .context("the patterns are changed, but not every value has moved; run this again")?;
+    configure(api, allowed).await?;
+    match relocate(api).await {
+        Err(error) if error.is(Code::NoRoom) => {
+            configure(api, before).await?;
+            relocate(api).await?;
+            bail!("the values don't fit the sticks, so the patterns stay as they were: {error}")
+        }
+        moved => moved
+            .context("the patterns are changed, but not every value has moved; run this again")?,
+    }
     say!("Secrets that are not on the sticks: {}.", api.report().await?.in_annex.len());
     Ok(())
 }
 
-async fn relocate(api: &Api) -> Result<()> {
+pub(super) fn pattern(text: &str) -> Result<PathPattern, String> {
+    text.parse().map_err(|error| format!("{error}. A * must be a whole segment, and ** the last"))
+}
+
+async fn configure(api: &Api, patterns: BTreeSet<String>) -> Result<Report, Error> {
+    let mut settings = Settings::default();
+    settings.annex = Some(patterns.into_iter().collect());
+    api.configure(&settings).await
+}
+
+async fn relocate(api: &Api) -> Result<(), Error> {
     let total = api.relocate().await?.remaining;
     let (bar, mut remaining) = (progress("Moving", total), total);
     while remaining > 0 {
@@ -81,6 +99,9 @@ async fn relocate(api: &Api) -> Result<()> {
 }
 
 fn list(patterns: &BTreeSet<String>, report: &Report, format: Option<Format>) -> Result<()> {
+    if report.devices.iter().any(|device| device.in_doubt) {
+        note("a value that every annex has lost is not listed; see `kubectl hsm doctor`");
+    }
     let secrets: Vec<_> = report.in_annex.iter().map(|path| path.as_str()).collect();
     if structured(format, &json!({ "patterns": patterns, "secrets": secrets }))? {
         return Ok(());

@@ -100,8 +100,11 @@ fn renewal_of(device: &Device) -> Option<String> {
         Renewal::Running => format!(
             "device {name} is being renewed; don't move it to another machine until that has ended"
         ),
+        Renewal::Due => format!(
+            "device {name} is due for renewal. In a set of several that waits until all members are in step, or until it fails a write"
+        ),
         Renewal::Conversion if device.capacity.is_some() => format!(
-            "device {name} has the first format, which holds a quarter as much. In a set of several it is converted after the next write; otherwise: `kubectl hsm device renew {name}`"
+            "device {name} has the first format, which holds a quarter as much. In a set of several it is converted at the first write after every agent is upgraded; in a set of one: `kubectl hsm device renew {name}`"
         ),
         _ => return None,
     })
@@ -111,7 +114,7 @@ fn renewal_of(device: &Device) -> Option<String> {
 fn notes(device: &Device) -> Vec<String> {
     let (name, Some(token)) = (&device.name, &device.token) else { return Vec::new() };
     let incomplete = (device.incomplete > 0).then(|| {
-        format!("device {name} lacks the history of {} secrets, which was on its node's disk; any member that has it gives it back", device.incomplete)
+        format!("device {name} lacks the history of {} secrets, which was on its node's disk; a member that has it gives it back; otherwise it begins anew with their next writes", device.incomplete)
     });
     let suspect = token.suspect.then(|| {
         format!("device {name} lost power in mid-write, so its writes are verified more slowly for a while; replace it if any fails")

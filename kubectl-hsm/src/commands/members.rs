@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use hsm_client::wire::{Policy, Report, Standing};
+use hsm_client::wire::{Policy, Renewal, Report, Standing};
 
 use crate::{
     api::Api,
@@ -87,8 +87,17 @@ pub(super) async fn accept_loss(api: &Api, consent: Consent) -> Result<()> {
 pub(super) async fn renew(api: &Api, name: &str, consent: Consent) -> Result<()> {
     say!("Device {name} would be emptied and written anew, which can take a few minutes.");
     say!("Meanwhile its secrets are only on its node's disk, so don't move it to another machine.");
-    if api.report().await?.set.is_some_and(|set| set.members.len() == 1) {
-        say!("It is the set's only device, so make a backup first. Writes wait until the end.");
+    let report = api.report().await?;
+    if report.set.as_ref().is_some_and(|set| set.members.len() == 1) {
+        say!("It is the set's only device, so make a backup first.");
+    }
+    let others = report.devices.iter().filter(|it| it.name != name && it.present);
+    let others = others.filter(|it| it.standing == Standing::Member).count();
+    if report.set.as_ref().is_some_and(|set| others < set.write_quorum) {
+        say!("Writes would wait until the end.");
+    }
+    if report.device(name).is_some_and(|it| it.renewal == Renewal::Conversion) {
+        say!("It would get format 2, so its agent could NOT be rolled back to the first release.");
     }
     if consent.given("Renew it?")? {
         api.renew_device(name).await?;

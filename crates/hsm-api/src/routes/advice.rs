@@ -1,6 +1,6 @@
 //! What is wrong with the set, each with the command and the request that mend it.
 
-use hsm_core::{DeviceId, Policy};
+use hsm_core::{DeviceId, Policy, Renewal};
 use hsm_store::{Advice, DeviceReport, Error, Report, Standing};
 
 use super::status::ids;
@@ -39,9 +39,14 @@ fn in_words(advice: &Advice, report: &Report) -> Option<String> {
             )
         }
         Advice::AcceptLoss(devices) => format!(
-            "records may be lost on {}, and no other device can tell which; {}go on with what is \
+            "records may be lost on {}, and no other device can tell which; {}{}go on with what is \
              left: `kubectl hsm device accept-loss`, or: POST /api/v1/hsm/accept-loss",
             devices.join(", "),
+            match report.set.as_ref().is_some_and(|set| !set.annex.is_empty()) {
+                true =>
+                    "if a stick lacks its annex, put its agent's state directory back; if not, ",
+                false => "",
+            },
             if report.writes.is_ok() { "restore a backup if you have one, and then " } else { "" },
         ),
         Advice::AwayWhileJoining(id) => format!(
@@ -61,6 +66,10 @@ fn in_words(advice: &Advice, report: &Report) -> Option<String> {
              `kubectl hsm restore --finish`"
                 .into()
         }
+        Advice::Salvage(_) if let Some(device) = cut_off(report) => format!(
+            "device {device} was moved in mid-renewal, and its secrets are in the state directory of \
+             its former agent; plug it back in there, or bring that directory. Don't erase it"
+        ),
         Advice::Salvage(devices) => format!(
             "what is on {} can't be served; if no member can be brought back, save it with \
              `hsm-agent export`, and `kubectl hsm restore` that onto blank devices",
@@ -72,6 +81,10 @@ fn in_words(advice: &Advice, report: &Report) -> Option<String> {
         ),
         _ => return None,
     })
+}
+
+fn cut_off(report: &Report) -> Option<&str> {
+    Some(&report.devices.iter().find(|device| device.renewal == Renewal::CutOff)?.name)
 }
 
 fn about_a_device(device: &DeviceReport, doubt_is_covered: bool) -> Option<String> {

@@ -105,7 +105,9 @@ pub(super) async fn settings(State(api): State<Shared>, caller: Who, body: Body)
 pub(super) fn patterns(texts: &[String]) -> Result<BTreeSet<PathPattern>, Failure> {
     let patterns: Result<_, _> = texts.iter().map(|text| text.parse()).collect();
     patterns.map_err(|error| {
-        invalid(&format!("annex takes patterns of paths, such as certificates/**: {error}"))
+        invalid(&format!(
+            "annex takes patterns of paths, in which * is a whole segment and ** the last: {error}"
+        ))
     })
 }
 

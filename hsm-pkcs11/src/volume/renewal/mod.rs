@@ -48,6 +48,12 @@ impl Volume {
         self.copy.is_none() && self.paging.run.is_some()
     }
 
+    pub(super) fn is_copy_back(&self) -> bool {
+        let plain = self.annex().filter(|_| self.is_cut_off()).and_then(|annex| annex.copy());
+        let copy = plain.as_ref().and_then(|plain| Snapshot::decode(plain));
+        copy.is_some_and(|(copy, _)| copy.header.run == self.paging.run)
+    }
+
     /// A change would outdate the copy, wherever that is.
     pub(crate) fn check_not_being_renewed(&self) -> Result<(), DeviceError> {
         match self.copy {

@@ -44,7 +44,7 @@ pub(crate) struct Restore {
     #[arg(long)]
     overwrite: bool,
     /// Leave the values of these paths to the nodes' disks, as `annex allow` does; repeat it for more
-    #[arg(long, value_name = "PATTERN")]
+    #[arg(long, value_name = "PATTERN", value_parser = super::annex::pattern)]
     annex: Vec<PathPattern>,
     /// Restore nothing more, and take off the mark of a restore that was cut short
     #[arg(long, conflicts_with_all = ["file", "identity", "passphrase_file", "path", "prefix", "overwrite", "annex"])]

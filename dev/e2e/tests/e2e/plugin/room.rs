@@ -55,11 +55,12 @@ fn a_value_too_large_for_the_sticks_lives_in_the_annex_and_comes_back_from_a_bac
     restart_as_sticks(&mut dev, Some(directory.path()))?;
     assert_eq!(dev.api.read("db")?, json!({ "k": "v" }));
     assert_eq!(dev.api.get("/hsm/secrets/big%2Fone")?.error(), (503, "unreadable"));
+    assert!(shell.refuses("hsm doctor", "")?.contains("put its agent's state directory back"));
     shell.ok(&format!("hsm restore all.age -i key --yes && {same}"))?;
     assert_eq!(eventually("the list is proven", || shell.json("hsm list"))?["count"], 2);
 
-    shell.refuses("hsm annex deny 'big/**'", "run this again")?;
-    shell.ok("hsm update big/one --from-literal k=small")?;
+    shell.refuses("hsm annex deny 'big/**'", "the patterns stay as they were")?;
+    shell.ok("hsm update big/one --from-literal k=small && hsm annex deny 'big/**'")?;
     assert_eq!(shell.json("hsm annex list")?, json!({ "patterns": [], "secrets": [] }));
     Ok(())
 }
