@@ -67,7 +67,7 @@ pub(crate) fn measure() -> Result<()> {
         anyhow::Ok(())
     };
     let write = |number| dev.api.put(&name(number), content("new")).map(drop);
-    count("an overwrite", "4 at most", &write)?;
+    count("an overwrite", "4, unless a record moves", &write)?;
     count("a write that changes nothing", "0", &write)?;
     count("a read", "0", &|number| {
         ensure!(dev.api.read(&name(number + 500))? == content(number + 500));
