@@ -226,7 +226,9 @@ impl Mirror {
             return Readiness::Blocked;
         }
         let keys = self.known_keys();
-        if self.check_complete(config, &keys, grade).is_err() {
+        // A member that is too small can't be vouched for before a larger one has joined.
+        let is_excused = config.joining.is_some() && self.all_doubt_is_excused(grade);
+        if !is_excused && self.check_complete(config, &keys, grade).is_err() {
             return Readiness::Blocked;
         }
         let joiner_has = |key: &RecordKey, copy| {

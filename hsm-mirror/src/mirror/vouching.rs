@@ -60,6 +60,12 @@ impl Mirror {
         counts.then(|| link.entry(key).map(|entry| entry.stamp))
     }
 
+    /// Whether there is doubt, and none of it is waited for.
+    pub(super) fn all_doubt_is_excused(&self, grade: Grade) -> bool {
+        let mut doubters = self.doubters().peekable();
+        doubters.peek().is_some() && doubters.all(|(_, link)| self.is_excused(link, grade))
+    }
+
     fn is_excused(&self, link: &Link, grade: Grade) -> bool {
         let answers =
             |at, link: &Link| grade.admits(at, link) && (may_vote(link) || link.has_excuse());

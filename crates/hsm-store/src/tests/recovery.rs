@@ -46,6 +46,21 @@ async fn a_record_that_one_device_has_lost_is_served_and_repaired_whatever_is_le
 }
 
 #[tokio::test(start_paused = true)]
+async fn under_any_the_loss_of_an_only_copy_is_not_covered_up_with_an_older_one() {
+    let (rack, store) = formed(2, 2).await;
+    change(&store, SetChange::Policy(Policy::Any)).await;
+    rack.plug(1, Plug::Out);
+    store.put(&path("db"), secret("new")).await.unwrap();
+    drop(store);
+    rack.shelf().reopen(0, Some(Damage::Corrupt(&db())));
+    rack.plug(1, Plug::In);
+    let store = rack.store(0..2).await;
+    assert_eq!(advice(&store).await, [Advice::AcceptLoss(vec!["0".into()])]);
+    change(&store, SetChange::AcceptLoss).await;
+    assert_eq!(read(&store, "db").await, Ok(Some("old".into())));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_device_in_doubt_proves_no_absence_while_the_others_are_away() {
     let (rack, _) = formed(2, 2).await;
     rack.shelf().reopen(0, Some(Damage::Nameless(Some(&db()))));

@@ -55,6 +55,12 @@ fn no_history_breaks_a_promise() {
     assert!(count < 100 || answered > 20 * count && unknown > count / 4);
 }
 
+/// A long run found this: a member that is too small, and in doubt, kept a larger one from joining.
+#[test]
+fn a_rare_history_ends_in_a_healthy_set() {
+    simulate(28323);
+}
+
 #[test]
 fn a_seed_replays_its_history() {
     for seed in 0..10 {

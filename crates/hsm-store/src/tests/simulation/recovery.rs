@@ -89,8 +89,9 @@ pub(super) async fn recover(rack: &Rack, plot: Plot, rng: &mut Rng) -> Option<Re
             }
             None if store.look(is_healthy).await.unwrap() => {
                 store.delete(&path("first")).await.unwrap();
-                // On the paused clock, this ends only when everything due before it is done.
-                sleep(Duration::from_secs(2)).await;
+                // On the paused clock, this ends only when everything due before it is done. A
+                // tombstone that found no room waits for the next look at every key.
+                sleep(Duration::from_secs(if plot.fills_up { 62 } else { 2 })).await;
                 return Some(recovery);
             }
             None => {}
