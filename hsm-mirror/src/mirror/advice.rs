@@ -2,7 +2,7 @@
 
 use hsm_core::Renewal;
 
-use super::{Mirror, renewal::needs_the_user, votes::Grade};
+use super::{Mirror, renewal::needs_the_user, survivors::survivors, votes::Grade};
 use crate::{Advice, Standing};
 
 impl Mirror {
@@ -16,6 +16,14 @@ impl Mirror {
             return Vec::from_iter((!devices.is_empty()).then_some(Advice::Salvage(devices)));
         };
         let (missing, keys) = (self.missing(config), self.known_keys());
+        // The last member can't be given up, but a former or a joining one has copies.
+        let others = self.links.iter().filter(|link| {
+            link.is_up() && matches!(link.standing, Standing::Joining | Standing::Removed)
+        });
+        let others: Vec<_> = others.map(|link| link.name.clone()).collect();
+        if !others.is_empty() && survivors(config).all(|id| missing.contains(&id)) {
+            return vec![Advice::Salvage(others)];
+        }
         let mut advice = Vec::from_iter((!missing.is_empty()).then_some(Advice::GiveUp(missing)));
         // A stick that takes no change can't accept a loss either, so this comes first.
         let worn = self.links.iter().filter(|link| {

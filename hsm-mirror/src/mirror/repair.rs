@@ -198,7 +198,10 @@ impl Mirror {
         };
         let bytes =
             settled.and_then(|stamp| self.entry_of(key, stamp)).map_or(0, |entry| entry.bytes);
-        let is_unproven = || matches!(self.verdict(config, key, grade), Verdict::Undecided(_));
+        let is_unproven = || {
+            key.path().is_some()
+                && matches!(self.verdict(config, key, grade), Verdict::Undecided(_))
+        };
         let mut behind = Vec::new();
         for (at, link) in self.links() {
             let willing = link.is_promised() || !link.is_resting();
@@ -214,8 +217,8 @@ impl Mirror {
                     return Some(Need::Discard(at, held));
                 }
                 _ if !is_joining && matches!(verdict, Verdict::Unsettled(_)) => {}
-                // Under the policy `any`, what it can't read may have been a write's only copy.
-                None if !is_joining && key.path().is_some() && is_unproven() => {}
+                // Under the policy `any`, a copy that casts no vote may be the only one of a write.
+                held if held.is_none_or(|held| held > settled) && !is_joining && is_unproven() => {}
                 _ if link.admit(key, bytes).is_err() => {}
                 held if held > Some(settled) || settled.is_none() => return rewrite(settled),
                 _ => behind.push(at),

@@ -55,10 +55,13 @@ fn no_history_breaks_a_promise() {
     assert!(count < 100 || answered > 20 * count && unknown > count / 4);
 }
 
-/// A long run found this: a member that is too small, and in doubt, kept a larger one from joining.
+/// Long runs found these: a small member in doubt beside a joining one, an only copy on a device
+/// that has lost the set's record, and the death of the only member while another joins.
 #[test]
-fn a_rare_history_ends_in_a_healthy_set() {
-    simulate(28323);
+fn rare_histories_break_no_promise() {
+    for seed in [28323, 41271, 73708] {
+        simulate(seed);
+    }
 }
 
 #[test]
