@@ -104,6 +104,11 @@ impl Http {
         self.secret("PUT", path, json!({ "data": data }).to_string())?.data(201)
     }
 
+    /// The same beside a second operator, which may fence the write. It is then sent again.
+    pub fn put_beside_a_rival(&self, path: &str, data: Value) -> Result<Value> {
+        crate::eventually("the write is acknowledged", || self.put(path, data.clone()))
+    }
+
     /// Deletes a secret, and fails unless that is acknowledged. A slow device may yet have to follow.
     pub fn delete(&self, path: &str) -> Result<()> {
         let answer = self.secret("DELETE", path, "")?;

@@ -53,6 +53,8 @@ pub(crate) struct Args {
 struct Tally {
     passed: u64,
     failed: u64,
+    /// What the failed tests have said, which would be lost among the output of the others.
+    failures: Vec<String>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -110,11 +112,13 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     });
     let on_nodes = on_nodes.and_then(|tally| tally.after(last));
     let mut tally = proofs.join().map_err(|_| anyhow!("the proofs were not run"))??;
-    let Tally { passed, failed } = on_nodes?;
+    let Tally { passed, failed, failures } = on_nodes?;
+    tally.failures.extend(failures);
     (tally.passed, tally.failed) = (tally.passed + passed, tally.failed + failed);
     if suites.contains(&Suite::Docs) {
         tally.add(cargo().args(test).args(["--doc", "--locked", "--no-fail-fast"]))?;
     }
+    tally.failures.iter().for_each(|line| println!("{line}"));
     println!("{} passed, {} failed", tally.passed, tally.failed);
     Ok(if tally.failed == 0 && tally.passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -178,7 +182,7 @@ impl Tally {
     /// Runs a test program, passing its output on. One that crashes counts as a failure.
     fn add(&mut self, command: &mut Command) -> Result<()> {
         let mut child = command.stdout(Stdio::piped()).spawn()?;
-        let failed_before = self.failed;
+        let (failed_before, mut is_a_failure) = (self.failed, false);
         for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).into_owned();
             println!("{line}");
@@ -187,7 +191,10 @@ impl Tally {
             {
                 self.passed += passed.parse::<u64>()?;
                 self.failed += failed.parse::<u64>()?;
+                is_a_failure = false;
             }
+            is_a_failure |= line == "failures:";
+            self.failures.extend(is_a_failure.then_some(line));
         }
         if !child.wait()?.success() && self.failed == failed_before {
             self.failed += 1;

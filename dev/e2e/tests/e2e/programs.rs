@@ -151,7 +151,7 @@ fn serve_shares_agents_pins_its_set_and_stops_cleanly() -> Result<()> {
     let (mut process, api) =
         serve(serve_command(&dev, directory).arg("--no-sync"), &dev, directory)?;
     assert_eq!(api.read("db")?, json!({ "k": "first" }));
-    api.put("db", json!({ "k": "second" }))?;
+    api.put_beside_a_rival("db", json!({ "k": "second" }))?;
     assert_eq!(dev.api.read("db")?, json!({ "k": "second" }));
     let _open_watch = api.events("/hsm/watch")?;
     assert!(process.terminate()?.success(), "{}", process.log());

@@ -1,7 +1,7 @@
 //! Tokens, an operator and a real kube-apiserver.
 
 use anyhow::{Result, ensure};
-use hsm_testkit::{ControlPlane, Dev, Process, eventually, free_port};
+use hsm_testkit::{ControlPlane, Dev, Process, Signal, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -48,7 +48,9 @@ impl Scene {
         }
         let mut config: Value = serde_json::from_slice(&std::fs::read(cluster.kubeconfig())?)?;
         config["users"][0]["user"] = json!({ "token": cluster.kubectl(&["create", "token", "-n", "ops", "operator"])?.trim() });
-        let dev = start(&directory, &[])?;
+        let mut dev = start(&directory, &[])?;
+        // A second operator may take a write on its way for one that was cut short, and fence it.
+        dev.process.signal(Signal::STOP)?;
         std::fs::write(directory.path().join("kubeconfig"), config.to_string())?;
         Self { operator: None, dev, cluster, directory, token_port: free_port()? }.serve()
     }

@@ -250,7 +250,7 @@ fn serve_needs_only_its_role_and_its_tokens_work_on_every_replica() -> Result<()
 
     cluster.kubectl(&["delete", "hsmaccesspolicy", "apps"])?;
     await_denial()?;
-    dev.api.put("db", json!({ "k": "second" }))?;
+    dev.api.put_beside_a_rival("db", json!({ "k": "second" }))?;
     cluster.await_secret("default/db", &json!({ "k": "second" }))?;
     assert_eq!(cluster.get("secret", "apps/db")?, secret);
     Ok(())

@@ -66,7 +66,7 @@ pub(super) fn a_machine_fetches_what_it_is_granted(site: &Site) -> Result<()> {
         [("disks/vault", "the-key-of-this-disk"), ("disks/other", "the-key-of-another")]
     {
         site.keep_secret(value);
-        site.dev.api.put(path, json!({ "key": value }))?;
+        site.dev.api.put_beside_a_rival(path, json!({ "key": value }))?;
     }
     let tpm = site.approved("vault", "--path=disks/vault")?;
     let fetch = |path: &str| {

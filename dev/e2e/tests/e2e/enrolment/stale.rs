@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Site;
 
 pub(super) fn a_machine_gets_no_stale_value(site: &mut Site) -> Result<()> {
-    site.dev.api.put("disks/half", json!({ "key": "current" }))?;
+    site.dev.api.put_beside_a_rival("disks/half", json!({ "key": "current" }))?;
     let tpm = site.approved("half", "--path=disks/half")?;
     site.dev.kill_agent(1)?;
     // An operator that has seen both copies knows that the value is current.

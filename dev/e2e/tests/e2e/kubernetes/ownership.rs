@@ -94,7 +94,7 @@ fn another_operator_serves_its_own_namespace_alone(scene: &Scene) -> Result<()> 
     scene.await_status("other/shared", "Pending", "")?;
 
     // It learns of a write that another operator made.
-    dev.api.put("shared", json!({ "k": "v" }))?;
+    dev.api.put_beside_a_rival("shared", json!({ "k": "v" }))?;
     cluster.await_secret("other/shared", &json!({ "k": "v" }))?;
     for (name, _) in ignored {
         assert!(cluster.get("hsmsecret", name)?["status"].is_null(), "{name}");
