@@ -36,6 +36,7 @@ rules:
   - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [events.k8s.io], resources: [events], verbs: [create] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpullbindings], verbs: [get, list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpullbindings/status], verbs: [patch] }

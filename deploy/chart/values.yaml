@@ -54,6 +54,13 @@ rbac:
   # Restarting on change needs the right to patch workloads in every namespace.
   restarts: true
 
+# What can be taken back. See docs/undo.md. Empty: as the set has it, which in a new one is 10 and 30d.
+retention:
+  # Earlier revisions of each secret, up to 32.
+  history: null
+  # How long a deleted secret stays, such as 7d or 12h. A shorter time erases at once what is older.
+  trash: null
+
 # Backups on a schedule. See docs/scheduled-backups.md.
 backup:
   # Public keys of age, of SSH or of an age plugin. With none, no backup is made.

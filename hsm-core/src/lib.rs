@@ -10,7 +10,9 @@ mod name;
 pub mod overview;
 mod path;
 mod pin;
+mod pushed;
 mod record;
+mod schedule;
 mod secret;
 
 #[cfg(feature = "mock")]

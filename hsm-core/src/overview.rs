@@ -1,11 +1,11 @@
-//! What the console shows of a cluster. The API asks; an [`Overview`] answers.
+//! What the API shows of a cluster. The API asks; an [`Overview`] answers.
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use ring::digest::{SHA256, digest};
 
-use crate::SecretPath;
+use crate::{Secret, SecretPath, SecretValue};
 
 /// The PCRs that approving a machine pins by default: firmware, its drivers, the boot loader, and
 /// the state of Secure Boot.
@@ -19,6 +19,17 @@ pub const MOST_MEASUREMENTS: usize = 16;
 pub trait Overview: Send + Sync {
     /// The resources that name this path.
     async fn uses(&self, path: &SecretPath) -> Result<Vec<Use>, OverviewError>;
+
+    /// New values for these generated keys of a path, or for all if none is named, as its resources
+    /// would make them in place of those in `stored`. It writes nothing.
+    async fn generate(
+        &self,
+        path: &SecretPath,
+        _keys: &[String],
+        _stored: &Secret,
+    ) -> Result<Vec<(String, SecretValue)>, OverviewError> {
+        Err(OverviewError::NotGenerated(format!("nothing generates keys at {path}")))
+    }
 
     /// Every machine on record.
     async fn machines(&self) -> Result<Vec<Machine>, OverviewError>;
@@ -40,6 +51,9 @@ pub enum OverviewError {
     /// The machine can't be approved, for the reason given.
     #[error("{0}")]
     Refused(String),
+    /// No values can be generated, for the reason given.
+    #[error("{0}")]
+    NotGenerated(String),
 }
 
 /// A resource that names a path.
@@ -56,6 +70,12 @@ pub struct Use {
     pub purpose: String,
     /// Why that fails, if it does.
     pub trouble: Option<String>,
+    /// What happens to it if the secret changes.
+    pub on_change: String,
+    /// What happens to it if the secret is deleted or moved.
+    pub on_delete: String,
+    /// The keys that it generates at the path.
+    pub generates: Vec<String>,
 }
 
 /// A machine on record.

@@ -13,6 +13,8 @@ pub(crate) const MANAGED_BY: (&str, &str) = ("managed-by", "hsm-secrets-operator
 
 pub(crate) const SERVICE_ACCOUNT_TOKEN: &str = "kubernetes.io/service-account-token";
 
+pub(crate) const CSI_DRIVER: &str = "hsm.j5t.io";
+
 /// Sixteen hex digits. Not for a secret, which they would let anyone guess.
 pub(crate) fn short_hash(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..8])

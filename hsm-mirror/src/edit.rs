@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use hsm_core::{Metadata, Revision, Secret, SecretValue, Versioned};
+use hsm_core::{Metadata, Record, Revision, Secret, SecretValue, Versioned};
 
-use crate::Error;
+use crate::{Error, history};
 
 /// A change to one path. It happens whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +24,39 @@ pub enum Edit {
     DeleteKey(String),
     /// Write the content of an earlier revision again.
     Rollback(Revision),
-    /// Delete the secret and its history. An absent one is no error.
+    /// Delete the secret. Its revisions go to the trash, if the set has one. An absent one is no error.
     Delete,
+    /// Give one key the value that it had in an earlier revision.
+    RollbackKey(Revision, String),
+    /// Bring back this revision from the trash, or else the one that was deleted last. What the
+    /// path holds meanwhile becomes history.
+    Undelete(Option<Revision>),
+    /// As `Put`, but with the version and the history that the content has at another path.
+    Adopt(Arc<Versioned>),
+    /// Delete the secret, and erase all its revisions at once. An absent one is no error.
+    Destroy,
+    /// Erase what the path has in the trash, and leave what was written since.
+    DestroyDeleted,
+    /// Erase one revision, which must not be the current one.
+    DestroyRevision(Revision),
+}
+
+/// A path after an edit.
+pub(crate) struct Next {
+    pub(crate) secret: Option<Secret>,
+    pub(crate) version: u64,
+    pub(crate) written_at_ms: u64,
+    /// Newest first, and before the set's settings are applied.
+    pub(crate) earlier: Vec<Versioned>,
+    pub(crate) effect: Effect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Nothing,
+    /// The content keeps its revision, and earlier ones go.
+    Erases,
+    Writes,
 }
 
 /// Keys to set and to remove.
@@ -95,36 +126,120 @@ impl Condition {
 }
 
 impl Edit {
-    /// The content of a path after the edit.
+    /// What becomes of a path that holds this record.
     pub(crate) fn apply(
         &self,
         condition: &Condition,
-        current: Option<&Versioned>,
-    ) -> Result<Option<Secret>, Error> {
+        record: Option<&Record>,
+        now_ms: u64,
+    ) -> Result<Next, Error> {
+        let current = record.and_then(Record::secret).map(AsRef::as_ref);
         condition.check(current.map(|current| current.revision))?;
-        let secret = match self {
-            Self::Delete => return Ok(None),
-            Self::Put(secret) => secret.clone(),
-            Self::Import(old) => old.secret.clone(),
-            Self::Patch(patch) => patch.apply(current.map(|current| &current.secret))?,
+        let (held, earlier) =
+            (current.map(|it| &it.secret), record.map_or(&[][..], Record::earlier));
+        let last_version = record.map_or(0, Record::version);
+        let all = || current.into_iter().chain(earlier);
+        let earlier_content = |revision: &Revision| {
+            current.ok_or(Error::NotFound)?;
+            Ok::<_, Error>(
+                &all().find(|it| it.revision == *revision).ok_or(Error::RevisionNotFound)?.secret,
+            )
+        };
+        let writing = |secret: Secret| Next {
+            effect: if held == Some(&secret) { Effect::Nothing } else { Effect::Writes },
+            secret: Some(secret),
+            version: last_version.saturating_add(1),
+            written_at_ms: now_ms,
+            earlier: all().map(Versioned::alone).collect(),
+        };
+        let changing = |secret: Secret| match held {
+            Some(_) => writing(secret.noting_changes(held, now_ms / 1000)),
+            None => writing(secret),
+        };
+        let leaving = |earlier, effect| Next {
+            secret: None,
+            version: last_version,
+            written_at_ms: now_ms,
+            earlier,
+            effect,
+        };
+        // A copy that lacks its history must still outrank those that have it.
+        let keeping = |kept: Vec<Versioned>| {
+            let erases = kept.len() < earlier.len() || record.is_some_and(Record::is_incomplete);
+            leaving(kept, if erases { Effect::Erases } else { Effect::Nothing })
+        };
+        Ok(match self {
+            Self::Put(secret) => changing(secret.clone()),
+            Self::Patch(patch) => changing(patch.apply(held)?),
             Self::DeleteKey(key) => {
-                let secret = &current.ok_or(Error::NotFound)?.secret;
-                secret.get(key).ok_or_else(|| Error::KeyNotFound(key.clone()))?;
-                Patch::default().remove(key).apply(Some(secret))?
+                held.ok_or(Error::NotFound)?
+                    .get(key)
+                    .ok_or_else(|| Error::KeyNotFound(key.clone()))?;
+                changing(Patch::default().remove(key).apply(held)?)
             }
             Self::Rollback(revision) => {
-                let current = current.ok_or(Error::NotFound)?;
-                let mut kept = std::iter::once(current).chain(&current.history);
-                let wanted = kept.find(|kept| kept.revision == *revision);
-                wanted.ok_or(Error::RevisionNotFound)?.secret.clone()
+                changing(earlier_content(revision)?.clone().taking_back(current))
             }
-        };
-        Ok(Some(secret))
+            Self::RollbackKey(revision, key) => {
+                let value = earlier_content(revision)?.get(key);
+                let value = value.ok_or_else(|| Error::KeyNotFound(key.clone()))?;
+                changing(Patch::default().set(key, value.clone()).apply(held)?.taking_back(current))
+            }
+            Self::Import(old) => {
+                let next = writing(old.secret.clone());
+                let version = record.map_or(old.version, |_| next.version.max(old.version));
+                Next { version, written_at_ms: old.written_at_ms, ..next }
+            }
+            Self::Adopt(moved) => {
+                let mut next = writing(moved.secret.clone());
+                // A move that was cut short has left its own copy here.
+                let is_there = next.effect == Effect::Nothing;
+                let own = &next.earlier[usize::from(is_there)..];
+                (next.version, next.earlier) =
+                    history::adopt(moved, own, next.version - u64::from(is_there));
+                if next.earlier != earlier {
+                    next.effect = Effect::Writes;
+                }
+                next
+            }
+            Self::Undelete(revision) => {
+                let is_meant = |it: &Versioned| {
+                    it.deleted_at_ms.is_some() && revision.is_none_or(|meant| it.revision == meant)
+                };
+                let deleted = earlier.iter().find(|it| is_meant(it)).ok_or(Error::NotInTrash)?;
+                let mut next = writing(
+                    deleted.secret.clone().taking_back(current).noting_changes(held, now_ms / 1000),
+                );
+                let at = next.earlier.iter().position(is_meant).ok_or(Error::NotInTrash)?;
+                next.earlier[at].deleted_at_ms = None;
+                // With no write in between, the secret is just as it was.
+                if at == 0 && deleted.version == last_version {
+                    next.version = next.earlier.remove(0).version;
+                }
+                Next { effect: Effect::Writes, ..next }
+            }
+            Self::Delete | Self::Destroy if current.is_some() => {
+                let mut trash = Vec::from_iter(all().map(Versioned::alone));
+                trash[0].deleted_at_ms = Some(now_ms);
+                leaving(if *self == Self::Delete { trash } else { Vec::new() }, Effect::Writes)
+            }
+            Self::Delete => leaving(earlier.into(), Effect::Nothing),
+            Self::Destroy => keeping(Vec::new()),
+            Self::DestroyDeleted => keeping(history::until(earlier, |_| true).into()),
+            Self::DestroyRevision(revision)
+                if current.is_some_and(|it| it.revision == *revision) =>
+            {
+                return Err(Error::RevisionIsCurrent);
+            }
+            Self::DestroyRevision(revision) => {
+                keeping(history::without(earlier, *revision).ok_or(Error::RevisionNotFound)?)
+            }
+        })
     }
 
     /// Whether the outcome is the same whatever the path holds.
     pub(crate) fn is_blind(&self, condition: &Condition) -> bool {
-        matches!(self, Self::Put(_) | Self::Import(_) | Self::Delete)
+        matches!(self, Self::Put(_) | Self::Import(_) | Self::Delete | Self::Destroy)
             && *condition == Condition::Always
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hsm_core::{DeviceError, DeviceId, InvalidSecret, Revision, SecretPath, SetId};
 
-use crate::{MAX_ANNEX_BYTES, MAX_HISTORY, Standing};
+use crate::{MAX_ANNEX_BYTES, MAX_HISTORY, MAX_TRASH_SECONDS, Standing};
 
 /// Why a request failed. After any but [`Error::OutcomeUnknown`], it has changed nothing.
 ///
@@ -140,8 +140,19 @@ pub enum Error {
     #[error("the secret has no key {0:?}")]
     KeyNotFound(String),
     /// The path's history has no such revision.
-    #[error("the path's history has no such revision; history is kept only once it is turned on")]
+    #[error("the path has no such revision; `kubectl hsm history` lists those that are kept")]
     RevisionNotFound,
+    /// The path has no deleted secret, or none with that revision.
+    #[error(
+        "the trash has no such secret: it was never deleted, is back already, has expired, or was \
+         destroyed; `kubectl hsm history` lists what is kept, and a backup may have the rest"
+    )]
+    NotInTrash,
+    /// The revision to erase is what the path holds.
+    #[error(
+        "that revision is the current one; first roll back or write another, or destroy the whole secret"
+    )]
+    RevisionIsCurrent,
     /// The write's condition does not hold.
     #[error("{}", match .current {
         Some(revision) => format!("the path holds revision {revision}; read it again and retry"),
@@ -219,15 +230,18 @@ pub enum SetRefusal {
          delete secrets, or first add a larger device and remove that one"
     )]
     TooSmall(DeviceId),
-    /// This member is not known to keep the mark of a restore, or the rules for the annex.
+    /// This member is not known to keep the mark of a restore, the rules for the annex, or the trash.
     #[error(
         "device {0:?} is away or has an agent of an older release, so the set can't be marked as \
-         restoring, or use the annex; bring it back, or upgrade its agent"
+         restoring, or use the annex or the trash; bring it back, or upgrade its agent"
     )]
     OlderMember(String),
     /// The history is past [`MAX_HISTORY`].
     #[error("a history of {0} revisions is past the limit of {MAX_HISTORY}")]
     HistoryTooLong(u32),
+    /// The time in the trash is past [`MAX_TRASH_SECONDS`].
+    #[error("the trash can keep a secret for at most {} days", MAX_TRASH_SECONDS / 86_400)]
+    TrashTooLong,
     /// The patterns for the annex are past [`MAX_ANNEX_BYTES`].
     #[error(
         "the patterns for the annex have {0} bytes, and the limit is {MAX_ANNEX_BYTES}; cover \

@@ -3,6 +3,7 @@
 mod action;
 mod edit;
 mod error;
+mod history;
 mod link;
 mod mirror;
 mod renewing;
@@ -20,7 +21,7 @@ pub use error::{Error, SetRefusal};
 pub use mirror::{Mirror, Seed};
 pub use report::{Advice, Backlog, CopyState, DeviceReport, Member, Report, Standing};
 pub use request::{
-    Found, Listing, MAX_ANNEX_BYTES, MAX_HISTORY, Reply, Request, RequestId, SetChange, Staleness,
-    Written,
+    Found, Listing, MAX_ANNEX_BYTES, MAX_HISTORY, MAX_TRASH_SECONDS, Reply, Request, RequestId,
+    SetChange, Staleness, Written,
 };
 pub use verdict::{Verdict, Vote, decide};

@@ -10,7 +10,11 @@ use hsm_core::{
     SessionId, Stamp,
 };
 
-use crate::{Call, Change, Standing, renewing::Renewing, view::View};
+use crate::{
+    Call, Change, Standing,
+    renewing::Renewing,
+    view::{View, deleted_at_ms},
+};
 
 /// A slower device is skipped past this many changes, and caught up later.
 const QUEUE_LIMIT: usize = 64;
@@ -119,6 +123,11 @@ impl Link {
 
     pub(crate) fn entry(&self, key: &RecordKey) -> Option<&Entry> {
         self.view.as_ref()?.entries.get(key)
+    }
+
+    pub(crate) fn tombstones(&self) -> impl Iterator<Item = &Entry> {
+        let entries = self.view.iter().flat_map(|view| view.entries.values());
+        entries.filter(|entry| deleted_at_ms(entry).is_some())
     }
 
     /// Whether the device is in reach, and is to hold the set's records.

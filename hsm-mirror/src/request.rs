@@ -9,6 +9,9 @@ use crate::{Condition, Edit};
 /// The most revisions that a set can be told to keep for each path.
 pub const MAX_HISTORY: u32 = 32;
 
+/// The longest that a set can be told to keep a deleted secret.
+pub const MAX_TRASH_SECONDS: u32 = 366 * 86_400;
+
 /// The most bytes in all the patterns of [`SetChange::Annex`], which go into the set's record.
 pub const MAX_ANNEX_BYTES: usize = 512;
 
@@ -46,6 +49,10 @@ pub enum Request {
     /// Move a secret's value to the annex or back to the sticks, as the set's rules now say. Its
     /// revision stays. Gives [`Reply::Done`].
     Relocate(SecretPath),
+    /// As `Get`, and fill [`Found::trash`].
+    GetWithTrash(SecretPath, Staleness),
+    /// As `List`, for the paths that may have a deleted secret in the trash, written since or not.
+    ListTrash(String, Staleness),
 }
 
 /// Whether a read may give a value that can't be proven current. An absence is always proven.
@@ -82,6 +89,8 @@ pub enum SetChange {
     /// Let the sticks leave the values of just these paths to their annexes, from each one's next
     /// write on.
     Annex(BTreeSet<PathPattern>),
+    /// Keep a deleted secret for this many seconds. What was deleted longer ago is erased now.
+    Trash(u32),
 }
 
 /// The answer to a [`Request`].
@@ -110,12 +119,20 @@ pub struct Found {
     pub copies: usize,
     /// The set that answered; `None` while there is none yet.
     pub set: Option<Arc<SetConfig>>,
+    /// If there is no secret and they were asked for: the revisions of a deleted one, newest first.
+    pub trash: Vec<Versioned>,
 }
 
 impl Found {
     /// An answer that comes from no set.
     pub fn outside_a_set(secret: Option<Arc<Versioned>>, stale: bool, copies: usize) -> Self {
-        Self { secret, stale, copies, set: None }
+        Self { secret, stale, copies, set: None, trash: Vec::new() }
+    }
+
+    /// The secret and its history, or else [`Found::trash`].
+    pub fn revisions(&self) -> impl Iterator<Item = &Versioned> {
+        let current = self.secret.as_deref();
+        current.into_iter().chain(current.map_or(&self.trash, |it| &it.history))
     }
 }
 
@@ -137,6 +154,10 @@ pub struct Listing {
 pub struct Written {
     /// What the path holds now.
     pub secret: Option<Arc<Versioned>>,
-    /// Whether that differs from what it held.
+    /// Whether that differs from what it held, or a revision was erased.
     pub changed: bool,
+    /// Whether something can't be brought back that the set's settings would keep: what the path
+    /// held, or a deleted secret. It did not fit the record or a device without an annex, or too
+    /// many copies were unreadable.
+    pub unkept: bool,
 }

@@ -6,8 +6,10 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand};
+use hsm_client::wire::Settings;
 use hsm_daemon::LogArgs;
 use hsm_k8s::DEFAULT_OPERATOR_NAME;
+use hsm_store::{MAX_HISTORY, MAX_TRASH_SECONDS, SetRefusal};
 
 /// Mirrors secrets across hardware security modules and delivers them to Kubernetes
 #[derive(Parser)]
@@ -92,6 +94,8 @@ pub(crate) struct Run {
     pub(crate) ensure_cluster: Option<serde_json::Value>,
     #[command(flatten)]
     pub(crate) identity: Identity,
+    #[command(flatten)]
+    pub(crate) retention: Retention,
 }
 
 #[derive(Args)]
@@ -152,6 +156,8 @@ pub(crate) struct Serve {
     pub(crate) no_sync: bool,
     #[command(flatten)]
     pub(crate) identity: Identity,
+    #[command(flatten)]
+    pub(crate) retention: Retention,
 }
 
 #[derive(Args)]
@@ -173,6 +179,8 @@ pub(crate) struct Dev {
     pub(crate) pkcs11_module: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) identity: Identity,
+    #[command(flatten)]
+    pub(crate) retention: Retention,
 }
 
 /// What a `parentRef` is compared with.
@@ -184,6 +192,24 @@ pub(crate) struct Identity {
     /// The operator's own namespace
     #[arg(long, env = "POD_NAMESPACE", value_name = "NAME")]
     pub(crate) namespace: Option<String>,
+}
+
+/// What the set keeps. While one is given here, it can't be changed through the API.
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Retention {
+    /// Keep this many earlier revisions of each path [default: as the set has it; 10 in a new one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_HISTORY)))]
+    pub(crate) history: Option<u32>,
+    /// Keep a deleted secret this long, such as 7d [default: as the set has it; 30d in a new one]
+    #[arg(long, value_name = "TIME", value_parser = trash_seconds)]
+    pub(crate) trash: Option<u32>,
+}
+
+fn trash_seconds(text: &str) -> Result<u32, String> {
+    match Settings::parse_time(text).map_err(|error| error.to_string())? {
+        seconds @ ..=MAX_TRASH_SECONDS => Ok(seconds),
+        _ => Err(SetRefusal::TrashTooLong.to_string()),
+    }
 }
 
 /// The name goes into URLs and lists of names.

@@ -74,6 +74,7 @@ async fn parts(args: &Serve, server: Option<LiveIdentity>, health: &Health) -> R
         store,
         ports,
         health: health.clone(),
+        retention: args.retention,
         token: args.token_file.as_deref().map(local::read_token).transpose()?,
         pins,
         certificates: [("client", identity)]

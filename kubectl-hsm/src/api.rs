@@ -67,7 +67,14 @@ impl Api {
 
     /// A secret that must exist. If it may be outdated, a note says so.
     pub(crate) async fn fetch(&self, name: &str, staleness: Staleness) -> Result<Stored> {
-        let stored = self.read(&path_of(name)?, staleness).await?;
+        let path = path_of(name)?;
+        let stored = self.read(&path, staleness).await;
+        if stored.as_ref().is_err_and(|error| error.is(Code::SecretNotFound))
+            && self.revisions(&path, staleness).await.is_ok_and(|it| !it.history.is_empty())
+        {
+            note(&format!("it is in the trash; `kubectl hsm undelete {name}` brings it back"));
+        }
+        let stored = stored?;
         if stored.stale {
             note(&format!("too few devices answer to prove that {name} is current"));
         }
@@ -125,6 +132,9 @@ pub(crate) fn explain(error: &anyhow::Error) -> String {
         Some(Error::PlainHttp) => " in HSM_API_URL, or set HSM_API_ALLOW_PLAIN_HTTP=1",
         Some(Error::Untrusted(_) | Error::NoAuthority) => {
             "; if the authority is your own, name it in HSM_API_CA_FILE"
+        }
+        Some(error) if error.is(Code::RouteNotFound) => {
+            "; the operator may be older than this plugin, so upgrade it"
         }
         Some(Error::Header) => "; check HSM_API_TOKEN",
         Some(Error::Lost(_)) => "; run this again",

@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use hsm_client::{Pin, wire::Text};
 
-use crate::commands::{Annex, Backup, Machine, Restore};
+use crate::commands::{Annex, Backup, Destroy, Diff, Machine, Restore, Retention, Rollback};
 
 /// Keeps secrets on hardware security modules, through the hsm-secrets operator
 #[derive(Parser)]
@@ -64,6 +64,9 @@ pub(crate) enum Command {
         /// With --key: print the value's bytes and nothing else
         #[arg(long, requires = "key", conflicts_with = "output")]
         raw: bool,
+        /// Show this version or revision from `history`, also of a deleted secret
+        #[arg(long, value_name = "VERSION")]
+        revision: Option<String>,
     },
     /// List the secrets
     List {
@@ -77,7 +80,7 @@ pub(crate) enum Command {
         #[arg(long)]
         all_namespaces: bool,
     },
-    /// Delete a secret, or one of its keys
+    /// Delete a secret into the trash, or one of its keys
     Delete {
         name: String,
         /// Delete only this key
@@ -86,11 +89,51 @@ pub(crate) enum Command {
         /// Don't ask
         #[arg(long, short, visible_alias = "yes", visible_short_alias = 'y')]
         force: bool,
+        /// Only show what would be done
+        #[arg(long)]
+        dry_run: bool,
     },
+    /// List the deleted secrets that can be brought back
+    Trash {
+        /// Only those that start with this text
+        #[arg(long, default_value = "", hide_default_value = true)]
+        prefix: String,
+    },
+    /// Bring a deleted secret back, also if its name has been written since
+    Undelete {
+        name: String,
+        /// A version or a revision from `trash` [default: the one that was deleted last]
+        version: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Erase a secret with its history and its trash, or a part of those, for good
+    Destroy(Destroy),
+    /// Make a secret's generated keys anew, now
+    Rotate {
+        name: String,
+        /// Only this key; repeat it for more
+        #[arg(long = "key", value_name = "KEY")]
+        keys: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Show who uses a secret, and what a change or a delete would do to each
+    Uses { name: String },
     /// Give a key another name
-    RenameKey { name: String, old: String, new: String },
+    RenameKey {
+        name: String,
+        old: String,
+        new: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Edit a secret in $KUBE_EDITOR or $EDITOR
-    Edit { name: String },
+    Edit {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Run a command with the keys of secrets as its environment variables
     Exec {
         #[arg(required = true)]
@@ -114,19 +157,27 @@ pub(crate) enum Command {
         consent: Consent,
     },
     /// Copy a secret to a name that is free
-    Copy { from: String, to: String },
-    /// Move a secret to a name that is free
-    Move { from: String, to: String },
-    /// List the revisions that are kept of a secret
-    History { name: String },
-    /// Write an earlier revision of a secret again
-    Rollback {
-        name: String,
-        /// A version or a revision from `history` [default: the one before the last]
-        to: Option<String>,
+    Copy {
+        from: String,
+        to: String,
         #[command(flatten)]
         consent: Consent,
     },
+    /// Move a secret, with its history, to a name that is free
+    Move {
+        from: String,
+        to: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// List the revisions that are kept of a secret, also of a deleted one
+    History { name: String },
+    /// Compare two revisions of a secret. Values are shown only with --show-values
+    Diff(Diff),
+    /// Write an earlier revision of a secret, or of one of its keys, again
+    Rollback(Rollback),
+    /// Show or set how many revisions are kept, and how long deleted secrets are
+    Retention(Retention),
     /// Open the console in a browser, signed in, and serve it until interrupted
     Ui {
         /// The port on 127.0.0.1 [default: a free one]
@@ -206,9 +257,8 @@ pub(crate) struct Write {
     /// Drop all other keys. For create only
     #[arg(long)]
     pub(crate) replace: bool,
-    /// Show which keys would change, and write nothing
-    #[arg(long)]
-    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) consent: Consent,
     /// Show which keys change
     #[arg(long)]
     pub(crate) diff: bool,

@@ -40,6 +40,10 @@ pub(crate) fn note(text: &str) {
     eprintln!("Note: {}", inert(text));
 }
 
+pub(crate) fn notes(texts: &[String]) {
+    texts.iter().for_each(|text| note(text));
+}
+
 /// Prints the value if JSON or YAML was asked for, and says whether it was.
 pub(crate) fn structured(format: Option<Format>, value: &impl Serialize) -> Result<bool> {
     // It may hold a secret's values.
@@ -70,8 +74,11 @@ pub(crate) fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) 
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
     for row in &rows {
-        let line: String =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        // A format's own padding panics past 65,535 columns.
+        let padded = |(cell, width): (&String, &usize)| {
+            cell.clone() + &" ".repeat(width + 3 - cell.chars().count())
+        };
+        let line: String = row.iter().zip(&widths).map(padded).collect();
         say!("{}", line.trim_end());
     }
     Ok(())

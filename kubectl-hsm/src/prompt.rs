@@ -55,6 +55,18 @@ pub(crate) fn hidden_twice(what: &str) -> Result<Zeroizing<String>> {
 }
 
 impl Consent {
+    /// For a command that scripts run with no flag: it asks only on a terminal.
+    pub(crate) fn on_a_terminal(self) -> Self {
+        let is_attended =
+            io::stdin().is_terminal() && io::stderr().is_terminal() && !stdin_is_spent();
+        Self { yes: self.yes || !is_attended, ..self }
+    }
+
+    /// Whether a preview would be read.
+    pub(crate) fn wants_a_preview(self) -> bool {
+        self.dry_run || !self.yes
+    }
+
     /// After a preview: whether to go on. A refusal is an error, and a dry run is not.
     pub(crate) fn given(self, question: &str) -> Result<bool> {
         if self.dry_run {

@@ -9,7 +9,7 @@ fn run(arguments: &[&str]) -> Output {
 
 #[test]
 fn it_completes_commands_and_flags() {
-    assert_eq!(run(&["__complete", "ro"]).stdout, b"rollback\nrotate-pin\n:4\n");
+    assert_eq!(run(&["__complete", "ro"]).stdout, b"rotate\nrollback\nrotate-pin\n:4\n");
     assert_eq!(run(&["__complete", "device", "remove", "--lo"]).stdout, b"--lost\n:4\n");
     for shell in ["bash", "zsh", "fish", "powershell"] {
         assert!(

@@ -11,7 +11,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header::AUTHORIZATION},
     response::{IntoResponse, Response},
 };
-use hsm_client::wire::{self, Code, Login, Right, Session};
+use hsm_client::wire::{self, Code, LoggedOut, Login, Right, Session};
 use hsm_core::access::{Caller, PathPattern, Verb};
 use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
@@ -146,6 +146,13 @@ async fn issue(
         token_type: "Bearer".into(),
     });
     Ok((caller, respond(StatusCode::OK, &session)))
+}
+
+pub(crate) async fn log_out(State(api): State<Shared>, headers: HeaderMap) -> Answer {
+    let token = headers.get(AUTHORIZATION).and_then(|it| it.as_bytes().strip_prefix(b"Bearer "));
+    let ours = api.gate.as_ref().zip(token);
+    let revoked = ours.is_some_and(|((_, sessions), it)| sessions.end(it, jiff::Timestamp::now()));
+    ok("You are logged out", fill!(LoggedOut { revoked }))
 }
 
 pub(crate) async fn whoami(Extension(caller): Extension<Arc<Caller>>) -> Answer {

@@ -9,7 +9,7 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Response},
 };
 use hsm_client::wire::{self, Code, Refusal, Success};
-use hsm_core::{InvalidSecret, Revision, access::GateError};
+use hsm_core::{InvalidSecret, Revision, access::GateError, overview::OverviewError};
 use hsm_store::{Error, SetRefusal};
 use serde::Serialize;
 use serde_json::Value;
@@ -116,6 +116,18 @@ impl From<GateError> for Failure {
     }
 }
 
+impl From<OverviewError> for Failure {
+    fn from(error: OverviewError) -> Self {
+        let (status, code) = match error {
+            OverviewError::Changed => (StatusCode::PRECONDITION_FAILED, Code::PreconditionFailed),
+            OverviewError::Refused(_) => (StatusCode::CONFLICT, Code::ApprovalRefused),
+            OverviewError::NotGenerated(_) => (StatusCode::CONFLICT, Code::NotGenerated),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
+        };
+        Self::new(status, code, error)
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
@@ -124,6 +136,8 @@ impl From<Error> for Failure {
             Error::NotFound => (StatusCode::NOT_FOUND, Code::SecretNotFound),
             Error::KeyNotFound(_) => (StatusCode::NOT_FOUND, Code::KeyNotFound),
             Error::RevisionNotFound => (StatusCode::NOT_FOUND, Code::RevisionNotFound),
+            Error::NotInTrash => (StatusCode::NOT_FOUND, Code::NotInTrash),
+            Error::RevisionIsCurrent => (StatusCode::CONFLICT, Code::RevisionIsCurrent),
             Error::ConditionFailed { .. } => {
                 (StatusCode::PRECONDITION_FAILED, Code::PreconditionFailed)
             }
@@ -135,7 +149,11 @@ impl From<Error> for Failure {
             Error::Set(SetRefusal::UnknownDevice(_) | SetRefusal::NotAMember(_)) => {
                 (StatusCode::NOT_FOUND, Code::DeviceNotFound)
             }
-            Error::Set(SetRefusal::HistoryTooLong(_) | SetRefusal::AnnexTooLong(_)) => {
+            Error::Set(
+                SetRefusal::HistoryTooLong(_)
+                | SetRefusal::TrashTooLong
+                | SetRefusal::AnnexTooLong(_),
+            ) => {
                 return Self::bad_request(Code::InvalidRequest, error);
             }
             Error::Set(_) => (StatusCode::CONFLICT, Code::SetChangeRefused),

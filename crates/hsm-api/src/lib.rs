@@ -13,9 +13,7 @@ mod throttle;
 
 use std::sync::Arc;
 
-use hsm_core::access::Gate;
-#[cfg(feature = "console")]
-use hsm_core::overview::Overview;
+use hsm_core::{access::Gate, overview::Overview};
 use hsm_store::Store;
 pub use hsm_store::{PinRecord, RecordError};
 use tokio::sync::{Mutex, Semaphore};
@@ -41,8 +39,9 @@ pub struct Api {
     tickets: Option<Sessions>,
     throttle: Throttle,
     changes: Semaphore,
-    #[cfg(feature = "console")]
     overview: Option<Arc<dyn Overview>>,
+    /// Whether the length of histories, and the time in the trash, are set elsewhere.
+    fixed: (bool, bool),
     pins: Option<Mutex<Arc<dyn PinRecord>>>,
     replicas: Option<Replicas>,
     stop: CancellationToken,
@@ -58,8 +57,8 @@ impl Api {
             tickets: None,
             throttle: Throttle::new(),
             changes: Semaphore::new(CHANGES_AT_ONCE),
-            #[cfg(feature = "console")]
             overview: None,
+            fixed: (false, false),
             pins: None,
             replicas: None,
             stop: CancellationToken::new(),
@@ -78,10 +77,14 @@ impl Api {
         Self { gate: Some((gate, Sessions::new(session_key))), tickets, ..self }
     }
 
-    /// Lets the console show which resources use a secret, and the machines that ask to enrol.
-    #[cfg(feature = "console")]
+    /// Lets it show which resources use a secret and which machines ask to enrol, and rotate keys.
     pub fn overview(self, overview: Arc<dyn Overview>) -> Self {
         Self { overview: Some(overview), ..self }
+    }
+
+    /// Refuses to change the length of histories, or the time in the trash, as the operator sets it.
+    pub fn fixed_retention(self, history: bool, trash: bool) -> Self {
+        Self { fixed: (history, trash), ..self }
     }
 
     /// Allows changing the PIN, which is recorded here before any device is told.

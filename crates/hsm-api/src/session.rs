@@ -1,7 +1,12 @@
 //! The API's own tokens. Each is a caller's credential and an expiry, encrypted.
 //!
-//! So any replica with the key can open one, nothing is stored, and revoking the credential revokes
-//! the token. Whoever steals one gets no credential for Kubernetes itself.
+//! So any replica with the key can open one, and revoking the credential revokes the token.
+//! Whoever steals one gets no credential for Kubernetes itself.
+
+use std::{
+    collections::BTreeSet,
+    sync::{PoisonError, RwLock},
+};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hsm_core::random_bytes;
@@ -15,7 +20,17 @@ use zeroize::Zeroizing;
 pub(crate) const LIFE: SignedDuration = SignedDuration::from_mins(30);
 const PREFIX: &str = "hsm1.";
 
-pub(crate) struct Sessions(LessSafeKey);
+/// Past this, the token that expires first is forgotten.
+const MOST_ENDED: usize = 65_536;
+
+/// A token's expiry in seconds, and its nonce.
+type Id = (i64, [u8; NONCE_LEN]);
+
+pub(crate) struct Sessions {
+    key: LessSafeKey,
+    /// The tokens whose holders have logged out here.
+    ended: RwLock<BTreeSet<Id>>,
+}
 
 impl Sessions {
     pub(crate) fn new(secret: &[u8]) -> Self {
@@ -28,15 +43,14 @@ impl Sessions {
 
     fn derive(purpose: &[u8], secret: &[u8]) -> Self {
         let root = hkdf::Salt::new(hkdf::HKDF_SHA256, purpose).extract(secret);
-        Self(LessSafeKey::new(
-            root.expand(&[], &CHACHA20_POLY1305).expect("one key is short enough").into(),
-        ))
+        let key = root.expand(&[], &CHACHA20_POLY1305).expect("one key is short enough");
+        Self { key: LessSafeKey::new(key.into()), ended: RwLock::default() }
     }
 
     pub(crate) fn seal(&self, credential: &str, expires: Timestamp) -> String {
         let nonce = random_bytes::<NONCE_LEN>();
         let mut text = [&expires.as_second().to_be_bytes(), credential.as_bytes()].concat();
-        let tag = self.0.seal_in_place_separate_tag(
+        let tag = self.key.seal_in_place_separate_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::empty(),
             &mut text,
@@ -45,20 +59,33 @@ impl Sessions {
         format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode([&nonce, &text[..], tag.as_ref()].concat()))
     }
 
-    /// The credential in a token that is ours and has not expired.
+    /// The credential in a token that is ours, and has neither expired nor ended.
     pub(crate) fn open(&self, token: &[u8], now: Timestamp) -> Option<Zeroizing<String>> {
+        let (id, credential) = self.unseal(token)?;
+        let has_ended = self.ended.read().unwrap_or_else(PoisonError::into_inner).contains(&id);
+        (now.as_second() < id.0 && !has_ended).then_some(credential)
+    }
+
+    /// Says whether the token was one of ours.
+    pub(crate) fn end(&self, token: &[u8], now: Timestamp) -> bool {
+        let Some((id, _)) = self.unseal(token) else { return false };
+        let mut ended = self.ended.write().unwrap_or_else(PoisonError::into_inner);
+        while ended.first().is_some_and(|it| it.0 <= now.as_second() || ended.len() >= MOST_ENDED) {
+            ended.pop_first();
+        }
+        ended.insert(id);
+        true
+    }
+
+    fn unseal(&self, token: &[u8]) -> Option<(Id, Zeroizing<String>)> {
         let mut bytes =
             Zeroizing::new(URL_SAFE_NO_PAD.decode(token.strip_prefix(PREFIX.as_bytes())?).ok()?);
         let (nonce, sealed) = bytes.split_first_chunk_mut()?;
-        let plain = self
-            .0
-            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), sealed)
-            .ok()?;
-        let (expires, credential) = plain.split_first_chunk()?;
-        let credential = str::from_utf8(credential)
-            .ok()
-            .filter(|_| now.as_second() < i64::from_be_bytes(*expires));
-        credential.map(|text| Zeroizing::new(text.into()))
+        let plain =
+            self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), sealed);
+        let (expires, credential) = plain.ok()?.split_first_chunk()?;
+        let credential = Zeroizing::new(str::from_utf8(credential).ok()?.into());
+        Some(((i64::from_be_bytes(*expires), *nonce), credential))
     }
 }
 

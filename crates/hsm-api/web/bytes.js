@@ -1,6 +1,6 @@
 // Values as the API carries them, in base64.
 
-import { counted } from './dom.js';
+import { counted, h } from './dom.js';
 
 /** @param {string} base64 */
 export function bytesOf(base64) {
@@ -26,3 +26,17 @@ export function textOf(base64) {
 
 /** @param {string} base64 */
 export const sizeOf = (base64) => counted(atob(base64).length, 'byte');
+
+/** Names what the eye would miss at the ends of a value. @param {string} text */
+export function unseenEnds(text) {
+  if (text.endsWith('\n')) return 'ends in a newline';
+  return /^\s|\s$/.test(text) && 'begins or ends with a blank';
+}
+
+/** @param {string | undefined} base64 none for a value that is hidden */
+export function valueView(base64) {
+  if (base64 === undefined) return h('span.quiet', {}, '••••••••••••');
+  const text = textOf(base64);
+  if (!text) return h('span.quiet', {}, `${sizeOf(base64)}${base64 && ', not text'}`);
+  return [h('pre', {}, text), unseenEnds(text) && h('span.tag', {}, unseenEnds(text))];
+}

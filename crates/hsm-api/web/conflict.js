@@ -19,10 +19,11 @@ export function changedKeys(before, after) {
 
 /**
  * Names keys, and never a value.
- * @param {Content} base @param {Content} mine @param {Content} theirs @param {Node[]} choices
+ * @param {Content} base @param {Content} mine @param {Map<string, string | null>} myKeys
+ * @param {Content} theirs @param {Node[]} choices
  */
-export function conflict(base, mine, theirs, ...choices) {
-  const [myKeys, theirKeys] = [mine, theirs].map((it) => changedKeys(base, it));
+export function conflict(base, mine, myKeys, theirs, ...choices) {
+  const theirKeys = changedKeys(base, theirs);
   const did = (changes, key) => {
     if (!changes.has(key)) return '–';
     if (changes.get(key) === null) return 'removed';

@@ -25,7 +25,9 @@ const noDevices = () =>
 
 /** @param {object} report */
 function picture(report) {
-  const unseen = report.missing.filter((id) => !report.devices.some((device) => device.id === id));
+  const unseen = report.missing.filter((id) => !report.devices.some((device) => device.id === id))
+    // A device that has never told its id has a card already.
+    .slice(report.devices.filter((device) => !device.present && !device.id).length);
   // The API adds its own way to do what the command does.
   const advice = report.advice.map((text) => text.replace(/, or: [A-Z]+ \/api\S+$/, ''));
   return [
@@ -40,8 +42,9 @@ function picture(report) {
 }
 
 /** @param {object} report */
-function summary({ set, missing, readable, writable }) {
+function summary({ set, missing, readable, writable, devices }) {
   const box = (tone, headline, detail, dots) => h(`div.summary.${tone}`, { role: 'status' }, dots, h('div', {}, h('strong', {}, headline), h('p', {}, detail)));
+  if (!devices.some((device) => device.present)) return box('poor', 'No device answers', 'Nothing can be read or written until they are back. What they hold is untouched.');
   if (!set) {
     return writable
       ? box('good', 'Ready for the first secret', 'Storing it makes one set of these devices.')

@@ -50,7 +50,7 @@ export const withCode = (text) => text.split('`').map((part, at) => (at % 2 ? h(
 export const notice = (kind, text, ...more) =>
   h(`div.notice.${kind}`, { role: kind === 'error' && 'alert' }, h('p', {}, withCode(text)), more);
 
-/** @param {string} what @param {Error} error @param {Child[]} more */
+/** @param {string} what @param {{message: string}} error @param {Child[]} more */
 export const failure = (what, error, ...more) => notice('error', `${what}: ${error.message}.`, more);
 
 export const loading = () => h('p.quiet', { 'aria-busy': 'true' }, 'Loading…');
@@ -131,24 +131,26 @@ export function confirmed(title, verb, ...explanation) {
  * Keeps an element up to date until `signal` ends it, drawing only what has changed.
  * @template T
  * @param {Element} element @param {AbortSignal} signal @param {() => Promise<T>} load
- * @param {(data: T) => Child} draw @param {(error: Error) => Child} drawFailure
+ * @param {(data: T) => Child} draw @param {(error: Error) => Child} drawFailure @param {number} seconds
+ * @returns {() => Promise<void>} looks at once
  */
-export async function keepFresh(element, signal, load, draw, drawFailure) {
-  let last;
-  const redraw = (state, children) => {
+export function keepFresh(element, signal, load, draw, drawFailure, seconds = 2) {
+  let [last, turn] = [undefined, 0];
+  const look = async () => {
+    const mine = ++turn;
+    const [state, children] = await load().then((data) => [JSON.stringify(data), () => draw(data)], (error) => [error.message, () => drawFailure(error)]);
+    if (mine !== turn || signal.aborted) return;
     if (state !== last) fill(element, children());
     last = state;
   };
   fill(element, loading());
-  while (!signal.aborted) {
-    try {
-      const data = !document.hidden && (await load());
-      if (data) redraw(JSON.stringify(data), () => draw(data));
-    } catch (error) {
-      redraw(error.message, () => drawFailure(error));
+  (async () => {
+    while (!signal.aborted) {
+      if (!document.hidden) await look();
+      await pause(document.hidden ? 1 : seconds);
     }
-    await pause(2);
-  }
+  })();
+  return look;
 }
 
 /** @param {number} seconds */

@@ -1,44 +1,42 @@
-// A secret's earlier revisions.
+// A secret's revisions.
 
-import { call, get, secretRoute, unchanged } from './api.js';
-import { button, confirmed, counted, fill, h, table, toast, when } from './dom.js';
+import { currentOf, destroyRevision, rollBack, undelete } from './changes.js';
+import { button, fill, h, table, when } from './dom.js';
+import { retention, retentionInWords } from './retention.js';
+import { revisionPanel } from './revision.js';
 import { may } from './rights.js';
 
-const KEPT = 5;
+/** So many of a revision's keys are named. */
+const NAMED = 8;
 
-/** @typedef {{revision: string, version: number, writtenAt: string, keys: string[]}} Revision */
-
-/** @param {string} path @param {Revision[]} history newest first */
-export function historySection(path, history) {
-  const section = h('div');
-  const rollBack = async ({ revision, version }) => {
-    const explanation = h('p', {}, `Its keys and values are written again as a new version, and all that uses ${path} gets them.`);
-    if (!(await confirmed(`Roll back to version ${version}?`, 'Roll it back', explanation))) return;
-    await call('POST', `${secretRoute(path)}/rollback`, { revision }, unchanged(history[0].revision));
-    toast(`Rolled back to version ${version}.`);
-    section.dispatchEvent(new Event('written', { bubbles: true }));
+/** @param {string} path @param {import('./changes.js').Kept} kept */
+export function historySection(path, kept) {
+  const [section, panel, current] = [h('div'), h('div'), currentOf(kept)];
+  const view = (revision) => {
+    fill(panel, revisionPanel(path, kept, revision, () => fill(panel)));
+    panel.firstChild.focus();
   };
-  const row = (it, at) => [
-    it.version, when(it.writtenAt), it.keys.join(', '),
-    at === 0 ? h('span.tag', {}, 'current') : may('write', path) && button('Roll back', () => rollBack(it), { about: `to version ${it.version}` }),
+  const actions = (it, about) => h('div.actions', {},
+    button('View', () => view(it), { about }),
+    may('write', path) && (it.deletedAt
+      ? button('Undelete', () => undelete(path, kept, it), { about })
+      : current && button('Roll back', () => rollBack(path, current, it), { about: `to ${about}` })),
+    may('delete', path) && button('Destroy', () => destroyRevision(path, kept, it), { kind: 'danger', about }));
+  const row = (it) => [
+    it.version,
+    [when(it.writtenAt), it.deletedAt && h('div.quiet', {}, 'Deleted, and kept until ', when(it.expiresAt))],
+    [it.keys.slice(0, NAMED).join(', '), it.keys.length > NAMED && ` and ${it.keys.length - NAMED} more`],
+    it === current ? h('span.tag', {}, 'current') : actions(it, `version ${it.version}`),
   ];
-  if (history.length > 1) fill(section, table(['Version', 'Written', 'Keys', ''], history.map(row)));
-  else explainNone(section);
+  if (kept.history.length > 1 || !current) fill(section, table(['Version', 'Written', 'Keys', ''], kept.history.map(row)), panel);
+  else explainNone(section, current);
   return section;
 }
 
-/** @param {Element} section */
-async function explainNone(section) {
-  const { set } = await get('api/v1/hsm/devices').catch(() => ({}));
-  if (set?.history !== 0) {
-    const kept = set ? ` Each change keeps up to ${counted(set.history, 'earlier version')}.` : '';
-    return fill(section, h('p.quiet', {}, `There is no earlier version.${kept}`));
-  }
-  const turnOn = async () => {
-    await call('PATCH', 'api/v1/hsm/set', { history: KEPT });
-    await explainNone(section);
-  };
-  fill(section,
-    h('p.quiet', {}, 'History is off, as it takes room on the devices.', !may('administer') && ' An administrator can turn it on.'),
-    may('administer') && button(`Keep ${KEPT} versions of every secret`, turnOn));
+/** @param {Element} section @param {{version: number}} current */
+async function explainNone(section, { version }) {
+  const set = await retention();
+  const why = set?.history > 0 && version > 1 && ' The earlier ones were destroyed, too large to keep, on a disk that is lost, or from before a restore or this setting.';
+  fill(section, h('p.quiet', {}, 'There is no earlier version. ', set && retentionInWords(set), why,
+    may('administer') && [' ', h('a', { href: '#/trash' }, 'Change what is kept')]));
 }

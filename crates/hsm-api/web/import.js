@@ -1,21 +1,25 @@
 // Many secrets from one file, after a preview.
 
-import { call, currentSecret, parseFile, secretRoute, unchanged } from './api.js';
+import { call, currentRevision, currentSecret, parseFile, secretRoute, unchanged } from './api.js';
 import { changedKeys } from './conflict.js';
+import { differenceLines } from './difference.js';
 import { button, counted, failure, filePicker, fill, h, notice, table } from './dom.js';
 import { VERBATIM } from './keys.js';
 import { paths } from './paths.js';
+import { afterAChange, retention } from './retention.js';
 import { may } from './rights.js';
 import { back } from './secret.js';
+import { usersOf } from './uses.js';
 
 /** @typedef {{path: string, binaryData: Record<string, string>, metadata: object}} Entry */
-/** @typedef {{entry: Entry, status: string, tick?: HTMLInputElement, revision?: string}} Step */
+/** @typedef {{entry: Entry, status: string, tick?: HTMLInputElement, revision?: string, effects?: import('./dom.js').Child}} Step */
 
 const [NEW, DIFFERING] = ['new', 'different'];
 
 /** @param {import('./main.js').Page} page */
 export function importPage(page) {
   const [prefix, outlet] = [h('input', { ...VERBATIM, placeholder: 'team/' }), h('div')];
+  const controls = h('fieldset');
   let file;
   const look = async () => {
     if (!file) return;
@@ -32,38 +36,49 @@ export function importPage(page) {
         place.firstChild.textContent = `Comparing ${steps.length + 1} of ${secrets.length}…`;
         steps.push(await plan(entry));
       }
+      const set = await retention();
+      const start = async () => {
+        controls.disabled = true;
+        await carryOut(page, steps, place, look, set?.history > 0).finally(() => (controls.disabled = false));
+      };
       fill(place, h('h2', {}, `${counted(steps.length, 'secret')} in ${file.name}`), notes.map((text) => notice('warning', `${text}.`)),
-        preview(steps, () => carryOut(page, steps, place, look)));
+        steps.some((step) => step.tick) && afterAChange(set), preview(steps, start));
     } catch (error) {
       fill(place, failure(`${file.name} can’t be imported`, error));
     }
   };
   prefix.addEventListener('input', look);
+  fill(controls, h('label', {}, 'Put this before each name', prefix), h('div.actions', {}, filePicker('Choose a file', (chosen) => look((file = chosen)))));
   fill(page.element, back(), h('h1', {}, 'Import secrets'),
     h('p', {}, 'Choose a file of Kubernetes Secrets, as from ', h('code', {}, 'kubectl get secrets -o yaml'),
       ', or an export of Bitwarden’s Secrets Manager. You see what it holds before anything is stored.'),
-    h('label', {}, 'Put this before each name', prefix),
-    h('div.actions', {}, filePicker('Choose a file', (chosen) => look((file = chosen)))),
-    outlet);
+    controls, outlet);
 }
 
 /** What is taken for new is written only if its path is free. @param {Entry} entry @returns {Promise<Step>} */
 async function plan(entry) {
   const { path, binaryData } = entry;
   if (!may('write', path)) return { entry, status: 'not yours to write' };
-  const isUnlisted = may('list', path) && paths.all?.has(path) === false;
-  const stored = may('read', path) && !isUnlisted && (await currentSecret(path));
-  if (!stored) return { entry, status: NEW };
-  if (changedKeys(stored, { data: binaryData }).size === 0) return { entry, status: 'there already' };
-  return { entry, status: DIFFERING, tick: h('input', { type: 'checkbox', 'aria-label': `Replace ${path}` }), revision: stored.revision };
+  if (may('list', path) && !paths.stale && !paths.error && paths.all?.has(path) === false) return { entry, status: NEW };
+  const stored = may('read', path) ? await currentSecret(path) : null;
+  const revision = may('read', path) ? stored?.revision : await currentRevision(path);
+  if (!revision) return { entry, status: NEW };
+  if (stored && changedKeys(stored, { data: binaryData }).size === 0) return { entry, status: 'there already' };
+  const { uses, error } = await usersOf(path);
+  const effects = [
+    stored ? differenceLines({ valueIds: stored.data, metadata: stored.metadata }, { valueIds: binaryData, metadata: entry.metadata }) : h('div', {}, 'You may not read it, so all of it may change.'),
+    uses.map((it) => h('div.quiet', {}, `${it.kind} ${it.name}: ${it.onChange}`)),
+    error && h('div.quiet', {}, 'Who uses it can’t be told.'),
+  ];
+  return { entry, status: DIFFERING, tick: h('input', { type: 'checkbox', 'aria-label': `Replace ${path}` }), revision, effects };
 }
 
 /** @param {Step[]} steps @param {() => Promise<void>} start */
 function preview(steps, start) {
   const totals = Map.groupBy(steps, (step) => step.status);
   const tickAll = () => totals.get(DIFFERING).forEach(({ tick }) => (tick.checked = true));
-  const row = ({ entry, status, tick }) =>
-    [entry.path, Object.keys(entry.binaryData).join(', '), tick ? h('label.inline', {}, tick, 'exists and differs: replace it') : status];
+  const row = ({ entry, status, tick, effects }) =>
+    [entry.path, Object.keys(entry.binaryData).join(', '), tick ? [h('label.inline', {}, tick, 'exists: replace it'), effects] : status];
   return [
     h('p', {}, [...totals].map(([status, some]) => `${some.length} ${status}`).join(', '), '.'),
     h('div.actions', {}, button('Import these', start, { kind: 'primary' }), totals.has(DIFFERING) && button('Tick all that differ', tickAll)),
@@ -74,11 +89,12 @@ function preview(steps, start) {
 /**
  * Each write goes ahead only if its path is still as the preview showed it.
  * @param {import('./main.js').Page} page @param {Step[]} steps @param {Element} place @param {() => unknown} lookAgain
+ * @param {boolean} keepsHistory
  */
-async function carryOut(page, steps, place, lookAgain) {
+async function carryOut(page, steps, place, lookAgain, keepsHistory) {
   const wanted = steps.filter((step) => step.status === NEW || step.tick?.checked);
   const [progress, count] = [h('progress', { max: wanted.length, value: 0, 'aria-label': 'Imported' }), h('p')];
-  const passedOver = [];
+  const [passedOver, replaced, warnings] = [[], [], []];
   let [done, isStopped] = [0, false];
   fill(place, count, progress, h('p', {}, button('Stop', () => (isStopped = true))));
   page.hasUnsavedWork = () => true;
@@ -86,7 +102,11 @@ async function carryOut(page, steps, place, lookAgain) {
     for (const { entry: { path, ...body }, revision } of wanted) {
       if (isStopped || !place.isConnected) throw new Error('you have stopped it');
       count.textContent = `Writing ${progress.value + 1} of ${wanted.length}…`;
-      await call('PUT', secretRoute(path), body, unchanged(revision)).then(() => done++, (error) => {
+      await call('PUT', secretRoute(path), body, unchanged(revision)).then((written) => {
+        done++;
+        if (revision && keepsHistory) replaced.push({ path, before: revision, after: written.revision });
+        warnings.push(...(written.warnings ?? []).map((text) => notice('warning', `${path}: ${text}.`)));
+      }, (error) => {
         if (error.code !== 'precondition_failed') throw error;
         passedOver.push(path);
       });
@@ -99,5 +119,15 @@ async function carryOut(page, steps, place, lookAgain) {
     fill(place, failure(what, error, button('Preview the rest', lookAgain)));
   } finally {
     page.hasUnsavedWork = undefined;
+    place.append(...warnings, ...(replaced.length > 0 ? [button('Bring back what it replaced', () => takeBack(replaced, place))] : []));
   }
+}
+
+/** @param {{path: string, before: string, after: string}[]} replaced @param {Element} place */
+async function takeBack(replaced, place) {
+  const failures = [];
+  for (const { path, before, after } of replaced) {
+    await call('POST', `${secretRoute(path)}/rollback`, { revision: before }, unchanged(after)).catch((error) => failures.push(failure(`${path} is not confirmed to be back`, error)));
+  }
+  fill(place, notice('note', `Brought back ${counted(replaced.length - failures.length, 'secret')}. The new ones stay.`), failures);
 }

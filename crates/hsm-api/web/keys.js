@@ -1,7 +1,7 @@
 // The keys in the editor. A value that is not typed over keeps its exact bytes.
 
 import { parseFile } from './api.js';
-import { base64Of, encoded, sizeOf, textOf } from './bytes.js';
+import { base64Of, encoded, sizeOf, textOf, unseenEnds } from './bytes.js';
 import { button, counted, failure, filePicker, fill, h, notice } from './dom.js';
 
 const SECRET_LIMIT = 1 << 20;
@@ -31,6 +31,16 @@ export class Keys {
     return [...this.#rows.values()].map((row) => [row.name.value, row.value()]).filter(([key, value]) => key || value);
   }
 
+  /** Gives a key another's value, or with null removes it. @param {string} key @param {string | null} value */
+  take(key, value) {
+    const [old] = [...this.#rows].find(([, row]) => row.name.value === key) ?? [];
+    if (value !== null) {
+      this.#add(key, value);
+      old?.before(this.#list.lastChild);
+    }
+    if (old) this.#remove(old);
+  }
+
   /** @param {string} key @param {string} value */
   #add(key, value) {
     const row = { name: h('input', { ...VERBATIM, value: key, placeholder: 'Key', 'aria-label': 'Key' }), value: () => value };
@@ -38,8 +48,12 @@ export class Keys {
     const reveal = () => {
       const area = h('textarea', { ...VERBATIM, rows: 1, placeholder: 'Value', 'aria-label': key ? `Value of ${key}` : 'Value' });
       area.value = textOf(value);
-      area.addEventListener('input', () => (row.value = () => encoded(area.value)));
-      fill(place, area);
+      const hint = h('small', {}, unseenEnds(area.value));
+      area.addEventListener('input', () => {
+        row.value = () => encoded(area.value);
+        fill(hint, unseenEnds(area.value));
+      });
+      fill(place, area, hint);
       return area;
     };
     const text = textOf(value);

@@ -1,8 +1,8 @@
 // The frame of the console, and which page the address names.
 
-import { get } from './api.js';
+import { keepContact } from './contact.js';
 import { devicesPage } from './devices.js';
-import { button, confirmed, empty, failure, fill, h, keepFresh } from './dom.js';
+import { button, confirmed, empty, failure, fill, h, pause } from './dom.js';
 import { editPage, newPage } from './editor.js';
 import { importPage } from './import.js';
 import { machinesPage } from './machines.js';
@@ -10,6 +10,7 @@ import { paths, watchPaths } from './paths.js';
 import { loadRights, may, me } from './rights.js';
 import { secretPage } from './secret.js';
 import { signOut, takeTokenFromAddress } from './signin.js';
+import { trashPage } from './trash.js';
 import { Tree } from './tree.js';
 
 /** @typedef {{element: Element, path: string, signal: AbortSignal, hasUnsavedWork?: () => boolean}} Page */
@@ -23,6 +24,7 @@ const PAGES = new Map([
   ['edit', { show: editPage, title: 'Edit', menu: '', verb: 'write' }],
   ['new', { show: newPage, title: 'New secret', menu: '', verb: 'write' }],
   ['import', { show: importPage, title: 'Import', menu: '', verb: 'write' }],
+  ['trash', { show: trashPage, title: 'Trash', menu: 'trash' }],
   ['devices', { show: devicesPage, title: 'Devices', menu: 'devices' }],
   ['machines', { show: machinesPage, title: 'Machines', menu: 'machines', verb: 'approve' }],
 ]);
@@ -69,10 +71,10 @@ function showFrame() {
   frameLife = new AbortController();
   const health = h('span');
   const link = (name, ...more) => h('a', { href: `#/${name}` }, PAGES.get(name).title, more);
-  fill(nav, me.rights.length > 0 && [link(''), link('devices', health)], may('approve') && link('machines'));
+  fill(nav, me.rights.length > 0 && [link(''), link('trash'), link('devices', health)], may('approve') && link('machines'));
   fill(document.getElementById('who'), h('span', { title: me.name }, me.name.replace(/^system:serviceaccount:/, '')), button('Sign out', async () => (await mayLeave()) && signOut()));
-  const warning = () => h('span.badge.fair', {}, 'check');
-  keepFresh(health, frameLife.signal, async () => (await get('api/v1/health')).status, (status) => status !== 'healthy' && warning(), warning);
+  keepContact(health, document.getElementById('contact'), frameLife.signal);
+  followRights(frameLife.signal);
   if (may('list')) watchPaths(frameLife.signal, checkRights);
   else Object.assign(paths, { all: null, error: null });
   tree = new Tree(aside, frameLife.signal);
@@ -83,6 +85,31 @@ async function checkRights() {
   if (!tree || !(await loadRights().catch(() => false))) return;
   showFrame();
   if (!page.hasUnsavedWork?.()) showPage();
+}
+
+/** Also with nothing else to ask, a revoked account must be noticed. @param {AbortSignal} signal */
+async function followRights(signal) {
+  while (await pause(5).then(() => !signal.aborted)) {
+    if (!document.hidden) await checkRights();
+  }
+}
+
+/** Takes all that the account has seen off the screen. Only an unsaved edit is kept, out of sight. */
+function hideEverything() {
+  if (!tree) return;
+  frameLife.abort();
+  if (!page.hasUnsavedWork?.()) pageLife.abort();
+  Object.assign(paths, { all: null, error: null });
+  document.querySelectorAll('dialog').forEach((dialog) => dialog.close());
+  [aside, main, nav, document.getElementById('who'), document.getElementById('toast')].forEach((it) => fill(it));
+}
+
+async function showAgain() {
+  if (!tree) return;
+  await loadRights().catch(() => {});
+  showFrame();
+  if (page.hasUnsavedWork?.()) fill(main, page.element);
+  else showPage();
 }
 
 async function mayLeave() {
@@ -99,7 +126,7 @@ function position() {
 
 async function navigate() {
   if (takeTokenFromAddress()) return location.reload();
-  if (!tree || (position() === shownAt && page.hasUnsavedWork?.())) return;
+  if (!tree || frameLife.signal.aborted || (position() === shownAt && page.hasUnsavedWork?.())) return;
   if (await mayLeave()) showPage();
   else history.go(shownAt - position());
 }
@@ -115,7 +142,9 @@ async function start() {
 }
 
 addEventListener('hashchange', navigate);
-addEventListener('signedin', checkRights);
+addEventListener('signedout', hideEverything);
+addEventListener('signedin', showAgain);
+addEventListener('forgotten', () => page && (page.hasUnsavedWork = undefined));
 addEventListener('beforeunload', (event) => page?.hasUnsavedWork?.() && event.preventDefault());
 takeTokenFromAddress();
 start();

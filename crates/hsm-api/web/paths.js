@@ -12,6 +12,9 @@ export const paths = Object.assign(new EventTarget(), { all: null, stale: false,
 /** @param {string} type @param {string | null} detail */
 const fire = (type, detail = null) => paths.dispatchEvent(new CustomEvent(type, { detail }));
 
+/** Says that this page has changed a path, which a watch may not tell. @param {string} path */
+export const changed = (path) => fire('change', path);
+
 async function list() {
   const { secrets, stale } = await get('api/v1/hsm/secrets?stale=true');
   Object.assign(paths, { all: new Set(secrets), stale, error: null });

@@ -1,49 +1,102 @@
 // One secret. No value is fetched until it is asked for.
 
-import { call, get, secretRoute, unchanged } from './api.js';
-import { bytesOf, sizeOf, textOf } from './bytes.js';
-import { button, confirmed, empty, failure, fill, h, loading, notice, table, toast, when } from './dom.js';
+import { currentRevision, get, secretRoute } from './api.js';
+import { bytesOf, textOf, valueView } from './bytes.js';
+import { currentOf, destroyDeleted, destroyEverything, keptOf, move, remove, rotate, undelete } from './changes.js';
+import { BOOKKEEPING } from './difference.js';
+import { button, empty, failure, fill, h, keepFresh, notice, toast, when } from './dom.js';
 import { historySection } from './history.js';
-import { paths } from './paths.js';
+import { changed, paths } from './paths.js';
 import { may } from './rights.js';
+import { linkTo } from './tree.js';
+import { generatedKeys, usersOf, usersTable } from './uses.js';
+
+/** Not every change has an event, and not every caller a watch. The users cost Kubernetes more. */
+const SECONDS = { secret: 5, users: 15 };
 
 export const back = () => h('a.back', { href: '#/' }, '← Secrets');
 
+/** @param {string} path @param {import('./dom.js').Child[]} actions */
+const head = (path, ...actions) => [back(), h('div.head', {}, h('h1', {}, path), h('div.actions', {}, actions))];
+
+/** @param {string} path @param {string} [revision] */
+const deleteButton = (path, revision) => may('delete', path) && button('Delete', () => remove(path, revision), { kind: 'danger' });
+
 /** @param {import('./main.js').Page} page */
-export function secretPage({ element, path, signal }) {
-  const head = (revision) => h('div.head', {}, h('h1', {}, path), h('div.actions', {},
-    may('write', path) && may('read', path) && h('a.button', { href: `#/edit/${path}` }, 'Edit'),
-    may('delete', path) && button('Delete', () => remove(path, revision), { kind: 'danger' })));
-  if (!may('read', path)) {
-    return fill(element, back(), head(), notice('note', 'You may not read this secret. An administrator can allow it with an `HSMAccessPolicy`.'));
+export function secretPage(page) {
+  const looks = may('read', page.path) ? showReadable(page) : showUnreadable(page);
+  paths.addEventListener('change', ({ detail }) => (detail ?? page.path) === page.path && looks.forEach((look) => look()), { signal: page.signal });
+}
+
+/** A secret that is corrupt can still be deleted, and has no revision to name. @param {string} path @param {Error} error */
+const unread = (path, error) => [head(path, error.code === 'unreadable' && deleteButton(path)), failure('It can’t be read, and this page keeps trying', error)];
+
+/** @param {import('./main.js').Page} page */
+function showUnreadable({ element, path, signal }) {
+  const refusal = () => notice('note', 'You may not read this secret. An administrator can allow it with an `HSMAccessPolicy`.');
+  if (!may('delete', path)) {
+    fill(element, head(path), refusal());
+    return [];
   }
-  const uses = h('div', {}, loading());
-  let [shown, turn] = [null, 0];
-  const refresh = async () => {
-    const mine = ++turn;
-    try {
-      const [{ history, stale }, { metadata }] = await Promise.all(['history', 'metadata'].map((it) => get(`${secretRoute(path)}/${it}?stale=true`)));
-      const [current, state] = [history[0], JSON.stringify([history, stale])];
-      if (mine !== turn || state === shown) return;
-      if (element.querySelector('pre')) toast(`This is now version ${current.version}, so its values are hidden again.`);
-      shown = state;
-      fill(element, back(), head(current.revision),
-        stale && notice('warning', 'Too few devices answer to prove that this is current.'),
-        about(metadata, current),
-        h('h2', {}, 'Keys'), unfitKey(current.unfitKeys?.[0]), h('div.keys', {}, current.keys.map((key) => keyRow(path, key))),
-        h('h2', {}, 'Used by'), uses,
-        h('h2', {}, 'History'), historySection(path, history));
-    } catch (error) {
-      if (mine !== turn) return;
-      shown = null;
-      fill(element, back(), error.code?.endsWith('_not_found') ? absent(path) : [head(), failure('It can’t be read', error, button('Try again', refresh))]);
-    }
+  const draw = (revision) => (revision ? [head(path, deleteButton(path, revision)), refusal()] : [back(), absent(path)]);
+  return [keepFresh(element, signal, async () => (await currentRevision(path)) ?? null, draw, (error) => unread(path, error), SECONDS.secret)];
+}
+
+/** @param {import('./main.js').Page} page */
+function showReadable({ element, path, signal }) {
+  let current;
+  const users = h('div');
+  const rotation = button('Rotate', () => rotate(path, current.revision));
+  const drawUsers = (found) => {
+    rotation.hidden = generatedKeys(found).length === 0;
+    return usersTable(path, found);
   };
-  paths.addEventListener('change', ({ detail }) => (detail ?? path) === path && refresh(), { signal });
-  element.addEventListener('written', refresh);
-  fill(element, back(), h('h1', {}, path), loading());
-  refresh();
-  showUses(uses, path);
+  const draw = (kept) => {
+    current = currentOf(kept);
+    if (element.querySelector('pre') && current) toast(`This is now version ${current.version}, so its values are hidden again.`);
+    if (kept.history.length === 0) return [back(), absent(path)];
+    return [
+      current ? living(path, kept, rotation) : deleted(path, kept),
+      h('h2', {}, 'Used by'), users,
+      h('h2', {}, 'History'), historySection(path, kept),
+    ];
+  };
+  rotation.hidden = true;
+  return [
+    keepFresh(element, signal, () => keptOf(path), draw, (error) => unread(path, error), SECONDS.secret),
+    keepFresh(users, signal, () => usersOf(path), drawUsers, () => null, SECONDS.users),
+  ];
+}
+
+/** @param {string} path @param {import('./changes.js').Kept} kept @param {Element} rotation */
+function living(path, kept, rotation) {
+  const [current, replaced] = [kept.history[0], kept.history.find((it) => it.deletedAt)];
+  const moveAndFollow = async () => {
+    const to = await move(path);
+    if (to) location.hash = linkTo(to);
+  };
+  return [
+    head(path,
+      may('write', path) && [h('a.button', { href: `#/edit/${path}` }, 'Edit'), rotation, may('delete', path) && button('Move', moveAndFollow)],
+      deleteButton(path, current.revision),
+      may('delete', path) && button('Destroy', () => destroyEverything(path, kept), { kind: 'danger' })),
+    kept.stale && notice('warning', 'Too few devices answer to prove that this is current.'),
+    replaced && notice('note', `Version ${replaced.version} was deleted, and this was written since.`,
+      may('write', path) && button('Undelete', () => undelete(path, kept, replaced))),
+    about(current),
+    h('h2', {}, 'Keys'), unfitKey(current.unfitKeys?.[0]), h('div.keys', {}, current.keys.map((key) => keyRow(path, key, current.revision))),
+  ];
+}
+
+/** @param {string} path @param {import('./changes.js').Kept} kept */
+function deleted(path, kept) {
+  const [last] = kept.history;
+  return [
+    head(path,
+      may('write', path) && [button('Undelete', () => undelete(path, kept, last), { kind: 'primary' }), h('a.button', { href: `#/new/${path}` }, 'Create it anew')],
+      may('delete', path) && button('Destroy', () => destroyDeleted(path, kept), { kind: 'danger' })),
+    h('div.notice.warning', {}, h('p', {}, 'This secret was deleted on ', when(last.deletedAt), '. It is in the trash until ', when(last.expiresAt), '.')),
+  ];
 }
 
 /** @param {string} path */
@@ -51,9 +104,9 @@ export const absent = (path) =>
   empty(`There is no secret at ${path}`, h('p', {}, 'It may have been deleted or moved. Search for another.'),
     may('write', path) && h('a.button.primary', { href: `#/new/${path}` }, 'Create it'));
 
-/** @param {{description?: string, labels: object}} metadata @param {{version: number, writtenAt: string}} current */
-function about({ description, labels }, { version, writtenAt }) {
-  const own = Object.entries(labels).filter(([name]) => !['sync.version', 'sync.timestamp'].includes(name));
+/** @param {import('./changes.js').Revision} current */
+function about({ metadata: { description, labels }, version, writtenAt }) {
+  const own = Object.entries(labels).filter(([name]) => !BOOKKEEPING.includes(name));
   return [
     description && h('p.description', {}, description),
     h('p.quiet', {}, `Version ${version}, written `, when(writtenAt), ' ', own.map(([name, value]) => h('span.tag', {}, `${name}=${value}`))),
@@ -65,21 +118,20 @@ function unfitKey(key) {
   return key && notice('warning', `With the key “${key}”, this secret can’t be synced or exported. Use only A-Z a-z 0-9 - _ . and don’t start with two dots.`);
 }
 
-/** @param {string} path @param {string} key */
-function keyRow(path, key) {
+/** @param {string} path @param {string} key @param {string} shown the revision that the page is about */
+function keyRow(path, key, shown) {
   const [row, about] = [h('div.key'), { about: key }];
   const value = async () => {
-    const { data } = await get(`${secretRoute(path)}?stale=true`);
-    if (!Object.hasOwn(data, key)) throw new Error('the key has just been removed');
+    const { data, revision, stale } = await get(`${secretRoute(path)}?stale=true`);
+    if (stale || revision !== shown) changed(path);
+    if (revision !== shown) throw new Error('the secret has just changed; try again');
     return data[key];
   };
   const [display, toggle] = [h('div.value'), h('span')];
   const draw = (base64) => {
     const isHidden = base64 === undefined;
-    const text = isHidden ? null : textOf(base64);
-    const instead = () => (isHidden ? '••••••••••••' : `${sizeOf(base64)}${base64 && ', not text'}`);
     const hadFocus = toggle.contains(document.activeElement);
-    fill(display, text ? h('pre', {}, text) : h('span.quiet', {}, instead()));
+    fill(display, valueView(base64));
     fill(toggle, isHidden ? button('Show', async () => draw(await value()), about) : button('Hide', () => draw(), about));
     if (hadFocus) toggle.firstChild.focus();
   };
@@ -107,32 +159,4 @@ function download(key, base64) {
   const href = URL.createObjectURL(new Blob([bytesOf(base64)], { type: 'application/octet-stream' }));
   h('a', { href, download: key }).click();
   setTimeout(() => URL.revokeObjectURL(href), 10_000);
-}
-
-/** @param {Element} element @param {string} path */
-async function showUses(element, path) {
-  try {
-    const uses = await get(`console/v1/uses/${encodeURIComponent(path)}`);
-    const row = (it) => [it.namespace ?? '–', [h('span.quiet', {}, it.kind), ' ', it.name], [it.purpose, it.trouble && h('div.bad', {}, it.trouble)]];
-    fill(element, uses.length
-      ? table(['Namespace', 'Resource', 'Purpose'], uses.map(row))
-      : h('p.quiet', {}, 'No resource names it. To deliver it, apply an HSMSecret with ', h('code', {}, `path: ${path}`), '.'));
-  } catch (error) {
-    fill(element, error.code === 'no_cluster'
-      ? h('p.quiet', {}, 'This operator runs without a cluster, so no resource uses it.')
-      : failure('Its users can’t be found', error, button('Try again', () => showUses(element, path))));
-  }
-}
-
-/** @param {string} path @param {string | undefined} revision */
-async function remove(path, revision) {
-  const explanation = h('p', {}, 'It goes from every device, with its history. Only a backup can bring it back.');
-  if (!(await confirmed(`Delete ${path}?`, 'Delete it', explanation))) return;
-  try {
-    await call('DELETE', secretRoute(path), undefined, revision && unchanged(revision));
-  } catch (error) {
-    throw error.code === 'precondition_failed' ? new Error('someone has changed it meanwhile, so it is kept; look at it again') : error;
-  }
-  toast(`Deleted ${path}.`);
-  location.hash = '#/';
 }

@@ -1,6 +1,7 @@
 // The token, which lasts as long as the tab.
 
 import { failure, fill, h, notice, openDialog, withCode } from './dom.js';
+import { me } from './rights.js';
 
 const ITEM = 'hsm-token';
 const WHOAMI = 'api/v1/auth/whoami';
@@ -17,8 +18,19 @@ export function takeTokenFromAddress() {
   return true;
 }
 
-export function signOut() {
+export async function signOut() {
+  const init = { method: 'POST', headers: { Authorization: `Bearer ${storedToken()}` }, signal: AbortSignal.timeout(3000) };
+  dispatchEvent(new Event('signedout'));
+  // A token that can't be revoked must still leave the tab.
+  await ask('api/v1/auth/logout', init).catch(() => {});
   sessionStorage.removeItem(ITEM);
+  startAnew();
+}
+
+/** Leaves nothing of the last account in memory. */
+function startAnew() {
+  dispatchEvent(new Event('forgotten'));
+  history.replaceState(null, '', '#/');
   location.reload();
 }
 
@@ -32,13 +44,12 @@ async function ask(route, init) {
   return answer;
 }
 
-/** @param {string} typed @returns {Promise<string>} a token that the API accepts */
+/** @param {string} typed @returns {Promise<string>} a token of the API */
 async function check(typed) {
   if (!/^[!-~]+$/.test(typed)) throw new Error('a token is one word of ASCII; paste it again');
   if (KUBERNETES_TOKEN.test(typed)) {
     return (await ask('api/v1/auth/token', { method: 'POST', body: JSON.stringify({ k8s_token: typed }) })).token;
   }
-  await ask(WHOAMI, { headers: { Authorization: `Bearer ${typed}` } });
   return typed;
 }
 
@@ -70,6 +81,7 @@ let waiting;
  */
 export function signIn(refusal) {
   waiting ??= (async () => {
+    dispatchEvent(new Event('signedout'));
     const { code } = refusal ?? (await ask(WHOAMI).catch((error) => error));
     return new Promise((resolve) => (code === 'link_needed' ? askForToken(BY_RELAY, null, resolve) : askForToken(DIRECTLY, refusal, resolve)));
   })().finally(() => (waiting = null));
@@ -80,11 +92,13 @@ export function signIn(refusal) {
 function askForToken(way, refusal, done) {
   const input = h('input', { type: 'password', autocomplete: 'off', required: true });
   const said = h('div', {}, refusal && notice('warning', `You are signed out: ${refusal.message}.`));
-  let token;
+  let token, name;
   const submit = async (event) => {
     event.preventDefault();
     try {
-      token = await way.obtain(input.value.trim());
+      const offered = await way.obtain(input.value.trim());
+      name = (await ask(WHOAMI, { headers: { Authorization: `Bearer ${offered}` } })).data.name;
+      token = offered;
       dialog.close();
     } catch (error) {
       fill(said, failure('That did not work', error));
@@ -95,6 +109,8 @@ function askForToken(way, refusal, done) {
   dialog.addEventListener('close', () => {
     if (!token) return askForToken(way, refusal, done);
     sessionStorage.setItem(ITEM, token);
+    // What waits to be sent, and an unsaved edit, belong to the account that was signed out.
+    if (me.name && name !== me.name) return startAnew();
     done(token);
     dispatchEvent(new Event('signedin'));
   });

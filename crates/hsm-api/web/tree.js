@@ -179,8 +179,9 @@ export class Tree {
       this.#focus(this.#list.firstChild);
     }
     const typed = this.#search.value.trim();
-    if (event.key === 'Enter' && typed) {
-      location.hash = linkTo(paths.all?.has(typed) ? typed : (this.#list.querySelector('a')?.dataset.id ?? typed));
-    }
+    if (event.key !== 'Enter' || !typed) return;
+    const mayBeUnlisted = /^[\w./-]+$/.test(typed) && !may('list', typed);
+    const path = paths.all?.has(typed) ? typed : (this.#list.querySelector('a')?.dataset.id ?? (mayBeUnlisted && typed));
+    if (path) location.hash = linkTo(path);
   }
 }

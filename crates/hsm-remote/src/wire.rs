@@ -222,6 +222,7 @@ impl From<Inventory> for proto::InventoryReply {
             inline: entry.inline.as_ref().map(encode_record).unwrap_or_default(),
             in_annex: entry.in_annex,
             incomplete: entry.incomplete,
+            in_trash_since_ms: entry.in_trash_since_ms,
         };
         let doubt = i32::from(match inventory.doubt {
             Doubt::Damage => blindspots::Doubt::Damage,
@@ -310,13 +311,13 @@ impl TryFrom<proto::InventoryReply> for Inventory {
 }
 
 fn decode_entry(entry: &proto::Entry) -> Result<Entry, Malformed> {
-    if entry.inline.is_empty() {
-        let (key, stamp) = (decode_key(&entry.key)?, decode_stamp(&entry.stamp)?);
-        let mut secret = Entry::of_secret(key, stamp, entry.bytes);
-        (secret.in_annex, secret.incomplete) = (entry.in_annex, entry.incomplete);
-        return Ok(secret);
-    }
-    Ok(Entry::of(&decode_record(&entry.inline)?, entry.bytes))
+    let mut decoded = match entry.inline.is_empty() {
+        true => Entry::of_secret(decode_key(&entry.key)?, decode_stamp(&entry.stamp)?, entry.bytes),
+        false => Entry::of(&decode_record(&entry.inline)?, entry.bytes),
+    };
+    (decoded.in_annex, decoded.incomplete) = (entry.in_annex, entry.incomplete);
+    decoded.in_trash_since_ms = entry.in_trash_since_ms;
+    Ok(decoded)
 }
 
 fn decode_blindspots(spots: proto::Blindspots) -> Result<Blindspots, Malformed> {

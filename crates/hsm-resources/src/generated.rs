@@ -19,6 +19,10 @@ pub struct Generate {
     /// Makes them anew after this long, such as 720h. At least 1h.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rotate_every: String,
+    /// How long after a rotation each previousKey has the old value, such as 24h. Until the next
+    /// rotation unless given.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub keep_previous_for: String,
 }
 
 /// One value to make.
@@ -29,6 +33,10 @@ pub struct GeneratedKey {
     /// Its key. The public half of an SSH, RSA or EC key goes under the same with `.pub` added.
     #[schemars(length(min = 1, max = 253))]
     pub key: String,
+    /// A key for its value before the last rotation. It has the current one while there is none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 253))]
+    pub previous_key: String,
     /// What to make. Password unless given.
     #[serde(default, rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<GeneratedType>,
@@ -109,7 +117,7 @@ impl GeneratedKey {
         };
         let rules = [
             (
-                self.names().iter().all(|it| is_secret_key(it)),
+                self.names().iter().chain(&self.previous_names()).all(|it| is_secret_key(it)),
                 "a Secret can't have that key; use up to 253 letters, digits, '-', '_' and '.'",
             ),
             (
@@ -142,10 +150,19 @@ impl GeneratedKey {
 
     /// The keys that it makes: `key`, and then that of a public half, if it has one.
     pub fn names(&self) -> Vec<String> {
+        self.halves_of(&self.key)
+    }
+
+    /// The keys for the previous values of [`GeneratedKey::names`]; none without a `previousKey`.
+    pub fn previous_names(&self) -> Vec<String> {
+        if self.previous_key.is_empty() { Vec::new() } else { self.halves_of(&self.previous_key) }
+    }
+
+    fn halves_of(&self, key: &str) -> Vec<String> {
         match self.kind.unwrap_or_default() {
-            GeneratedType::Password | GeneratedType::Bytes => vec![self.key.clone()],
+            GeneratedType::Password | GeneratedType::Bytes => vec![key.into()],
             GeneratedType::Ssh | GeneratedType::Rsa | GeneratedType::Ec => {
-                vec![self.key.clone(), format!("{}.pub", self.key)]
+                vec![key.into(), format!("{key}.pub")]
             }
         }
     }

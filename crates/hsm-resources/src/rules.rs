@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// The label of a stored secret that says when its keys were generated. So the schedule moves with the
 /// devices. Its '/' keeps it off the Secret.
-pub const GENERATED_AT: &str = "hsm.j5t.io/generated-at";
+pub const GENERATED_AT: &str = hsm_core::Metadata::GENERATED_AT;
 
 /// The key, beside the PIN in its Secret, of the PIN before it.
 pub const PREVIOUS_PIN: &str = "previousPin";

@@ -22,6 +22,10 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long requests in progress may hold up a change of the devices.
 const LAST_CALL: Duration = Duration::from_secs(5);
 
+/// What a new set keeps: so many earlier revisions of a path, and a deleted secret for so long.
+pub(crate) const HISTORY: u32 = 10;
+pub(crate) const TRASH_SECONDS: u32 = 30 * 86_400;
+
 const QUEUED_COMMANDS: usize = 1024;
 
 /// A watcher that is further behind gets [`Event::Resync`].
@@ -85,6 +89,7 @@ pub(crate) struct Driver {
 pub(crate) fn random_seed() -> Seed {
     let owner = u64::from_ne_bytes(random_bytes());
     Seed::new(owner, SetId::random(), random_bytes::<32>().to_vec().into())
+        .keeping(HISTORY, TRASH_SECONDS)
 }
 
 fn mirror_of(devices: &[Device], seed: Seed, binding: Option<&Binding>) -> Mirror {

@@ -11,6 +11,7 @@ mod migration;
 mod pin;
 mod restore;
 mod store;
+mod trash;
 
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,8 @@ pub use binding::Binding;
 pub use builder::StoreBuilder;
 pub use hsm_mirror::{
     Advice, Backlog, Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing,
-    MAX_HISTORY, Member, Patch, Report, SetChange, SetRefusal, Staleness, Standing, Written,
+    MAX_HISTORY, MAX_TRASH_SECONDS, Member, Patch, Report, SetChange, SetRefusal, Staleness,
+    Standing, Written,
 };
 pub use migration::{MigrationDevice, MigrationPlan};
 pub use pin::{PinError, PinPlan, PinRecord, PinRotation, RecordError};

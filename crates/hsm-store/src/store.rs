@@ -72,7 +72,7 @@ impl Store {
         self.write(path, Edit::Put(secret), Condition::Always).await
     }
 
-    /// Deletes a secret and its history. An absent one is no error.
+    /// Deletes a secret, into the trash if the set has one. An absent one is no error.
     pub async fn delete(&self, path: &SecretPath) -> Result<Written, Error> {
         self.write(path, Edit::Delete, Condition::Always).await
     }
@@ -90,7 +90,7 @@ impl Store {
         }
     }
 
-    /// Moves a secret, without its history, to a path that is free or holds a later copy of it.
+    /// Moves a secret, with its history, to a path that is free or holds a later copy of it.
     ///
     /// It is written to `to` and then deleted from `from`. If that is cut short, or `from` changes
     /// in between, both paths hold a secret, and never neither. To finish a rename that was cut
@@ -105,8 +105,10 @@ impl Store {
             }
             _ => Condition::Absent,
         };
-        let written = self.write(to, Edit::Put(source.secret.clone()), condition).await?;
-        match self.write(from, Edit::Delete, Condition::Revision(source.revision)).await {
+        let written = self.write(to, Edit::Adopt(source.clone()), condition).await?;
+        // What has not come along stays in the trash.
+        let removal = if written.unkept { Edit::Delete } else { Edit::Destroy };
+        match self.write(from, removal, Condition::Revision(source.revision)).await {
             Ok(_) => Ok(written),
             Err(_) => Err(Error::OutcomeUnknown),
         }
@@ -136,9 +138,11 @@ impl Store {
 
     pub(crate) async fn request(&self, request: Request) -> Result<Reply, Error> {
         let (admissions, patience, if_cut_off) = match request {
-            Request::Get(..) | Request::List(..) | Request::Probe => {
-                (&self.reads, READ_DEADLINE, Error::Timeout)
-            }
+            Request::Get(..)
+            | Request::GetWithTrash(..)
+            | Request::List(..)
+            | Request::ListTrash(..)
+            | Request::Probe => (&self.reads, READ_DEADLINE, Error::Timeout),
             _ => (&self.writes, CHANGE_DEADLINE, Error::OutcomeUnknown),
         };
         let deadline = Instant::now() + patience;

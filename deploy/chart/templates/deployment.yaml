@@ -101,6 +101,11 @@ spec:
             {{- if include "hsm.operatorWritesCluster" . }}
             - {{ print "--ensure-cluster=" (include "hsm.ensuredCluster" .) | quote }}
             {{- end }}
+            {{- range $name := list "history" "trash" }}
+            {{- if not (kindIs "invalid" (index ($.Values.retention | default dict) $name)) }}
+            - {{ print "--" $name "=" (index $.Values.retention $name) | quote }}
+            {{- end }}
+            {{- end }}
             {{- if (.Values.config).verboseLogging }}
             - --log-level=debug
             {{- end }}

@@ -58,6 +58,11 @@ impl Http {
         Self { base: self.base.trim_end_matches("/api/v1").into(), ..self.clone() }
     }
 
+    /// What it puts before each path.
+    pub fn url(&self) -> &str {
+        &self.base
+    }
+
     /// The same client, with no headers.
     pub fn bare(&self) -> Self {
         Self { headers: Vec::new(), ..self.clone() }

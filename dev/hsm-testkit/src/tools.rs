@@ -44,6 +44,12 @@ pub const CHROMIUM: Package = Package { file: "chromium", apt: "chromium", dnf: 
 pub const CHROMEDRIVER: Package =
     Package { file: "chromedriver", apt: "chromium-driver", dnf: "chromedriver" };
 
+/// Installs the linters of the console's scripts.
+pub const NPM: Package = Package { file: "npm", apt: "npm", dnf: "npm" };
+
+/// Gives a program a terminal.
+pub const SCRIPT: Package = Package { file: "script", apt: "bsdutils", dnf: "util-linux-script" };
+
 /// Shows a process's system calls.
 pub const STRACE: Package = Package { file: "strace", apt: "strace", dnf: "strace" };
 

@@ -3,6 +3,7 @@
 mod demo;
 mod suite;
 mod test;
+mod web;
 
 use std::{
     path::{Path, PathBuf},
@@ -29,6 +30,8 @@ enum Task {
     Test(test::Args),
     /// Check the dependencies' licences and sources, and that none is banned
     Deny,
+    /// Lint the console's scripts that begin with `// @ts-check`, and check their types
+    Web,
     /// Measure release builds beside Vault and the floors; `bench --help` lists the parts
     #[command(disable_help_flag = true)]
     Bench {
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Task::Demo { once } => demo::run(once).map(|()| ExitCode::SUCCESS),
         Task::Test(args) => test::run(&args),
         Task::Deny => deny(),
+        Task::Web => web::check(),
         Task::Bench { arguments } => bench(&arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -93,7 +93,7 @@ impl Suite {
             ]),
             Self::Kubernetes | Self::Access => tools::install_from_conda(&control_plane),
             Self::Plugin => {
-                tools::install(&[tools::SSH_KEYGEN])?;
+                tools::install(&[tools::SSH_KEYGEN, tools::SCRIPT])?;
                 tools::install_from_conda(&control_plane)
             }
             Self::Cluster => {
@@ -118,7 +118,7 @@ impl Suite {
                 tools::install_from_conda(&control_plane)
             }
             Self::Delivery => {
-                tools::install(&[tools::SSH_KEYGEN, tools::HTPASSWD])?;
+                tools::install(&[tools::SSH_KEYGEN, tools::HTPASSWD, tools::SCRIPT])?;
                 tools::install_from_conda(&control_plane)
             }
             Self::Docs => {

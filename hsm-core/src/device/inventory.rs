@@ -73,12 +73,15 @@ pub struct Entry {
     pub stamp: Stamp,
     /// Its encoded length, or what it takes in a page on a device that has pages.
     pub bytes: u64,
-    /// The record itself if it is a tombstone or the set's. A secret is read when it is needed.
+    /// The record itself if it is a tombstone or the set's. A secret, and the revisions that a
+    /// tombstone keeps, are read when they are needed.
     pub inline: Option<Record>,
     /// See [`Record::is_in_annex`].
     pub in_annex: bool,
     /// See [`Record::is_incomplete`].
     pub incomplete: bool,
+    /// See [`Record::in_trash_since_ms`].
+    pub in_trash_since_ms: Option<u64>,
 }
 
 impl Inventory {
@@ -105,7 +108,7 @@ impl Inventory {
 impl Entry {
     /// The entry of a record that is `bytes` long when encoded.
     pub fn of(record: &Record, bytes: u64) -> Self {
-        let inline = record.secret().is_none().then(|| record.clone());
+        let inline = record.secret().is_none().then(|| record.replacing_earlier(Vec::new()));
         let (in_annex, incomplete) = (record.is_in_annex(), record.is_incomplete());
         Self {
             key: record.key().clone(),
@@ -114,11 +117,20 @@ impl Entry {
             inline,
             in_annex,
             incomplete,
+            in_trash_since_ms: record.in_trash_since_ms(),
         }
     }
 
     /// The entry of a secret that is not at hand.
     pub fn of_secret(key: RecordKey, stamp: Stamp, bytes: u64) -> Self {
-        Self { key, stamp, bytes, inline: None, in_annex: false, incomplete: false }
+        Self {
+            key,
+            stamp,
+            bytes,
+            inline: None,
+            in_annex: false,
+            incomplete: false,
+            in_trash_since_ms: None,
+        }
     }
 }

@@ -36,7 +36,7 @@ const BEST_RATIO: usize = 1032;
 pub enum RecordFormat {
     /// That of the first release.
     V1 = 1,
-    /// Adds the annex, the mark of a restore, and the count of losses.
+    /// Adds the annex, the trash, the mark of a restore, and the count of losses.
     V2 = 2,
 }
 
@@ -90,7 +90,7 @@ impl Record {
         let marks = (IN_ANNEX * u8::from(self.in_annex)) | (INCOMPLETE * u8::from(self.incomplete));
         let format = match self.set() {
             Some(config) => config.format,
-            None if marks != 0 => RecordFormat::V2,
+            None if marks != 0 || self.in_trash_since_ms().is_some() => RecordFormat::V2,
             None => least,
         };
         let start = [format as u8, packing | marks];
@@ -113,7 +113,9 @@ impl Record {
         // The values stay slices of this one buffer, which is wiped with the last of them.
         let wire = WireRecord::decode(Bytes::from_owner(body)).map_err(|_| Malformed("body"))?;
         let record = wire.into_record(format, stamp)?;
-        if marks != 0 && record.secret().is_none() {
+        if marks != 0 && record.set().is_some()
+            || marks & IN_ANNEX != 0 && record.secret().is_none()
+        {
             return Err(Malformed("kind"));
         }
         Ok(Self { in_annex: marks & IN_ANNEX != 0, incomplete: marks & INCOMPLETE != 0, ..record })

@@ -1,13 +1,14 @@
 //! The unit that devices store and the mirror copies.
 
 pub(crate) mod codec;
+mod history;
 pub(crate) mod packed;
 pub(crate) mod set;
 pub(crate) mod stamp;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration, time::SystemTime};
 
-use crate::{Revision, Secret, SecretPath, SetConfig, Stamp, limits::RECORD_BYTES};
+use crate::{Revision, Secret, SecretPath, SetConfig, Stamp};
 
 /// A secret, a tombstone or the set's configuration, with its stamp. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +24,7 @@ pub struct Record {
 enum Body {
     Set(Arc<SetConfig>),
     Secret(Arc<Versioned>),
-    Tombstone { version: u64, deleted_at_ms: u64 },
+    Tombstone { version: u64, deleted_at_ms: u64, trash: Arc<[Versioned]> },
 }
 
 /// What a record is stored under. A device holds at most one record for each key.
@@ -53,6 +54,9 @@ pub struct Versioned {
     pub written_at_ms: u64,
     /// Earlier contents of the path, newest first. They have no history of their own.
     pub history: Vec<Versioned>,
+    /// The Unix time in milliseconds at which the secret was deleted with this content. When its
+    /// time in the trash is over, this revision goes, and every earlier one.
+    pub deleted_at_ms: Option<u64>,
 }
 
 impl Record {
@@ -68,29 +72,14 @@ impl Record {
         version: u64,
         written_at_ms: u64,
     ) -> Self {
-        let revision = stamp.into();
-        let versioned = Versioned { secret, revision, version, written_at_ms, history: Vec::new() };
+        let versioned = Versioned::imported(secret, version, written_at_ms);
+        let versioned = Versioned { revision: stamp.into(), ..versioned };
         Self::new(path.into(), stamp, Body::Secret(Arc::new(versioned)))
-    }
-
-    /// The same secret, with `earlier` and its history as its own: at most `keep` revisions, and
-    /// no more than fit a record.
-    pub fn with_history(&self, earlier: &Versioned, keep: usize) -> Self {
-        let Some(current) = self.secret() else { return self.clone() };
-        let mut bytes = current.secret.encoded_bound();
-        let history =
-            std::iter::once(earlier).chain(&earlier.history).take(keep.min(codec::wire::REVISIONS));
-        let history = history.take_while(|old| {
-            bytes += old.secret.encoded_bound();
-            bytes <= RECORD_BYTES
-        });
-        let history = history.map(|old| old.replacing_history(Vec::new())).collect();
-        Self { body: Body::Secret(Arc::new(current.replacing_history(history))), ..self.clone() }
     }
 
     /// Says that a path was deleted. It keeps the path's last version, so that the count goes on.
     pub fn new_tombstone(path: SecretPath, stamp: Stamp, version: u64, deleted_at_ms: u64) -> Self {
-        Self::new(path.into(), stamp, Body::Tombstone { version, deleted_at_ms })
+        Self::new(path.into(), stamp, Body::Tombstone { version, deleted_at_ms, trash: [].into() })
     }
 
     /// The set's configuration.
@@ -171,15 +160,11 @@ impl Versioned {
     /// history, and its revision is below that of any write here.
     pub fn imported(secret: Secret, version: u64, written_at_ms: u64) -> Self {
         let revision = Stamp { epoch: crate::Epoch::default(), counter: version }.into();
-        Self { secret, revision, version, written_at_ms, history: Vec::new() }
+        Self { secret, revision, version, written_at_ms, history: Vec::new(), deleted_at_ms: None }
     }
 
     /// The label that shows [`Versioned::version`].
     pub const VERSION_LABEL: &str = "sync.version";
-
-    fn replacing_history(&self, history: Vec<Self>) -> Self {
-        Self { secret: self.secret.clone(), history, ..*self }
-    }
 
     /// The time of the write.
     pub fn written_at(&self) -> SystemTime {

@@ -47,10 +47,11 @@ impl Packed {
         if record.in_annex {
             return Some(record.encode());
         }
-        let current = record.secret().filter(|it| !it.history.is_empty())?;
+        record.earlier().first()?;
+        let Some(current) = record.secret() else { return Some(record.encode()) };
         let secret = Secret { data: BTreeMap::new(), metadata: Default::default() };
         let history = Versioned { secret, history: current.history.clone(), ..**current };
-        Some(record.with_secret(history).encode())
+        Some(Record { body: Body::Secret(Arc::new(history)), ..record.clone() }.encode())
     }
 
     /// The bytes that a record counts for. A new stamp does not change them, so that a full device
@@ -62,9 +63,8 @@ impl Packed {
 
     /// As [`Packed::measure`] with an annex. Mostly that is this record's own length.
     pub fn measure_with_annex(&self, record: &Record) -> u64 {
-        let is_plain = record.secret().is_none_or(|it| {
-            it.revision.0 == record.stamp && it.history.is_empty() && !record.in_annex
-        });
+        let is_plain = record.earlier().is_empty()
+            && record.secret().is_none_or(|it| it.revision.0 == record.stamp && !record.in_annex);
         if is_plain { self.bytes.len() as u64 } else { Self::measure(record, true) }
     }
 
@@ -139,20 +139,15 @@ fn parse_stub(stub: &[u8]) -> Option<(RecordKey, Stamp)> {
 }
 
 impl Record {
-    fn with_secret(&self, versioned: Versioned) -> Self {
-        Self { body: Body::Secret(Arc::new(versioned)), ..self.clone() }
-    }
-
-    /// `None` if it has no history.
+    /// `None` if it has no earlier revisions.
     fn without_history(&self) -> Option<Self> {
-        let current = self.secret().filter(|it| !it.history.is_empty())?;
-        Some(Self { incomplete: true, ..self.with_secret(current.replacing_history(Vec::new())) })
+        self.earlier().first()?;
+        Some(Self { incomplete: true, ..self.replacing_earlier(Vec::new()) })
     }
 
     fn with_history_of(&self, rest: &Self) -> Option<Self> {
-        let history = Some(rest.secret()?.history.clone()).filter(|it| !it.is_empty())?;
-        let whole = self.with_secret(self.secret()?.replacing_history(history));
-        Some(Self { incomplete: false, ..whole })
+        rest.earlier().first()?;
+        Some(Self { incomplete: false, ..self.replacing_earlier(rest.earlier().into()) })
     }
 }
 
@@ -174,6 +169,12 @@ mod tests {
         secret("current", 2).with_history(secret("earlier", 1).secret().unwrap(), 10)
     }
 
+    fn in_the_trash() -> Record {
+        let mut deleted = secret("deleted", 2).secret().unwrap().alone();
+        deleted.deleted_at_ms = Some(7);
+        Record::new_tombstone("db".parse().unwrap(), stamp(3), 2, 7).with_earlier(&[deleted])
+    }
+
     fn unpack(packed: &Packed, rest: Option<Zeroizing<Vec<u8>>>) -> Option<Record> {
         let mut page = packed.expose();
         let (again, record) = Packed::take_from(&mut page, |_, _| rest).unwrap();
@@ -189,9 +190,8 @@ mod tests {
     fn every_kind_of_record_comes_back_with_an_annex_and_without() {
         let tombstone = Record::new_tombstone("db".parse().unwrap(), stamp(3), 2, 7);
         let restamped = with_history().restamped(stamp(9));
-        for record in
-            [secret("v", 1), with_history(), with_history().in_annex(true), restamped, tombstone]
-        {
+        let secrets = [secret("v", 1), with_history(), with_history().in_annex(true), restamped];
+        for record in secrets.into_iter().chain([tombstone, in_the_trash()]) {
             let rest = Packed::rest_of(&record);
             assert_eq!(unpack(&Packed::new(&record, true), rest).as_ref(), Some(&record));
             for has_annex in [true, false] {
@@ -229,6 +229,18 @@ mod tests {
             let tombstone =
                 Record::new_tombstone(path.parse().unwrap(), stamp(3), 1 << 34, 1 << 48);
             assert!(Packed::measure(&tombstone, true) <= stub_bytes(&path));
+        }
+    }
+
+    #[test]
+    fn the_trash_is_neither_on_a_stick_nor_in_an_inventory() {
+        let (record, bare) = (in_the_trash(), in_the_trash().with_earlier(&[]));
+        let packed = Packed::new(&record, true);
+        assert_eq!(packed.expose().len() as u64, Packed::measure(&bare, true));
+        for (record, incomplete) in [(unpack(&packed, None).unwrap(), true), (record, false)] {
+            let entry = crate::Entry::of(&record, 0);
+            assert_eq!((entry.incomplete, entry.in_trash_since_ms), (incomplete, Some(7)));
+            assert!(!shows(&entry.inline.unwrap().encode(), "deleted"));
         }
     }
 

@@ -22,6 +22,8 @@ pub struct SetConfig {
     pub lost: BTreeSet<DeviceId>,
     /// How many earlier revisions of each path are kept.
     pub history: u32,
+    /// How long a deleted secret keeps its revisions. It needs [`RecordFormat::V2`].
+    pub trash_seconds: u32,
     /// Whether secrets in the Go operator's layout have yet to become records.
     pub migrating: bool,
     /// The format that every member is known to keep, and that this record is written in. It never
@@ -81,6 +83,7 @@ impl SetConfig {
             joining: None,
             lost: BTreeSet::new(),
             history: 0,
+            trash_seconds: 0,
             migrating: false,
             format: RecordFormat::V1,
             restoring: None,
@@ -100,6 +103,15 @@ impl SetConfig {
     /// Whether a stick may leave the value of this path to its annex.
     pub fn allows_annex(&self, path: &SecretPath) -> bool {
         self.annex.iter().any(|pattern| pattern.matches(path))
+    }
+
+    /// The Unix time in milliseconds at which what was deleted at this time leaves the trash.
+    pub fn trash_expiry_ms(&self, deleted_at_ms: u64) -> u64 {
+        match self.trash_seconds {
+            // Another operator's clock may have been ahead.
+            0 => 0,
+            seconds => deleted_at_ms.saturating_add(u64::from(seconds) * 1000),
+        }
     }
 
     /// Each group whose quorum is needed.

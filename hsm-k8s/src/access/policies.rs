@@ -35,6 +35,12 @@ pub(crate) struct Policies {
     own_namespace: Option<String>,
 }
 
+/// An operator that serves only its own namespace needs none.
+pub(super) fn are_needed(options: &SyncOptions) -> bool {
+    let at_home = options.namespace.is_some() && options.namespace == options.operator_namespace;
+    !options.ignore_policies && !at_home
+}
+
 impl Policies {
     /// They stay current while the stream is kept.
     pub(crate) async fn load(
@@ -46,9 +52,7 @@ impl Policies {
             namespaces: None,
             own_namespace: options.operator_namespace.clone(),
         };
-        let at_home =
-            options.namespace.is_some() && options.namespace == options.operator_namespace;
-        if options.ignore_policies || at_home {
+        if !are_needed(options) {
             return Ok((loaded, stream::pending().boxed()));
         }
         let client = watches.client();

@@ -6,7 +6,7 @@ pub(crate) mod options;
 mod own_secrets;
 pub(crate) mod pull;
 pub(crate) mod push;
-mod recipes;
+pub(crate) mod recipes;
 pub(crate) mod restart;
 pub(crate) mod share;
 pub(crate) mod sync;

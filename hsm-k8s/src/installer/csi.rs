@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{HSMCluster, runtime::error::ReconcileError};
 
-pub(super) const DRIVER: &str = "hsm.j5t.io";
+pub(super) const DRIVER: &str = crate::names::CSI_DRIVER;
 pub(super) const DAEMON_SET: &str = "hsm-csi";
 
 impl Installer {

@@ -53,6 +53,11 @@ impl Mirror {
         copy.and_then(|stamp| self.entry_of(key, stamp)).is_some_and(|entry| entry.inline.is_none())
     }
 
+    /// Whether a copy is a secret, or a tombstone that keeps revisions.
+    pub(super) fn has_values(&self, key: &RecordKey, copy: Option<Stamp>) -> bool {
+        self.is_secret(key, copy) || self.in_trash_since_ms(key, copy).is_some()
+    }
+
     /// The record of a copy. If it is not at hand, it is fetched: with its history, if any device
     /// in reach has that.
     pub(super) fn body_of(
@@ -64,7 +69,8 @@ impl Mirror {
         let kept = self.bodies.get(key).into_iter().flatten().find(|body| body.stamp() == stamp);
         let has_history = || self.links.iter().any(|link| serves(link, key, stamp, true));
         let kept = kept.filter(|body| !body.is_incomplete() || !has_history());
-        if let Some(record) = kept.or_else(|| self.entry_of(key, stamp)?.inline.as_ref()) {
+        let whole = || self.entry_of(key, stamp).filter(|it| it.in_trash_since_ms.is_none());
+        if let Some(record) = kept.or_else(|| whole()?.inline.as_ref()) {
             return Ok(Some(record.clone()));
         }
         if self.is_fetching(key) {
@@ -88,7 +94,7 @@ impl Mirror {
     }
 
     pub(super) fn remember(&mut self, record: Record) {
-        if record.secret().is_some() {
+        if record.secret().is_some() || record.in_trash_since_ms().is_some() {
             let kept = self.bodies.entry(record.key().clone()).or_default();
             kept.retain(|body| body.stamp() != record.stamp() || !body.is_incomplete());
             kept.reserve_exact(1);

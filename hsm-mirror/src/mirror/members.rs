@@ -11,8 +11,8 @@ use hsm_core::{DeviceId, Group, Record, RecordFormat, RecordKey, SetConfig};
 
 use super::{Arrival, Halt, Mirror, rounds::Waiter, survivors::of_survivors, votes::Grade};
 use crate::{
-    MAX_ANNEX_BYTES, MAX_HISTORY, Reply, RequestId, SetChange, SetRefusal, Standing, Verdict,
-    link::Link,
+    MAX_ANNEX_BYTES, MAX_HISTORY, MAX_TRASH_SECONDS, Reply, RequestId, SetChange, SetRefusal,
+    Standing, Verdict, link::Link,
 };
 
 /// How near the records are to allowing the next step.
@@ -54,6 +54,14 @@ impl Mirror {
                 return Err(SetRefusal::HistoryTooLong(*keep).into());
             }
             SetChange::History(keep) => next.history = *keep,
+            SetChange::Trash(seconds) if *seconds > MAX_TRASH_SECONDS => {
+                return Err(SetRefusal::TrashTooLong.into());
+            }
+            SetChange::Trash(seconds) if *seconds == config.trash_seconds => {}
+            SetChange::Trash(seconds) => {
+                self.older_member(&config).map_or(Ok(()), |it| Err(SetRefusal::OlderMember(it)))?;
+                (next.format, next.trash_seconds) = (next.format.max(RecordFormat::V2), *seconds);
+            }
             SetChange::Annex(patterns) if *patterns == config.annex => {}
             SetChange::Annex(patterns) => {
                 let bytes = patterns.iter().map(|pattern| pattern.to_string().len()).sum();

@@ -18,8 +18,9 @@ impl Mirror {
         arrival: &Arrival,
         request: &Request,
     ) -> Result<(), Halt> {
+        use Request::{Get, GetWithTrash, List, ListTrash, Write};
         if self.is_migrating()
-            && matches!(request, Request::Get(..) | Request::List(..) | Request::Write(..))
+            && matches!(request, Get(..) | GetWithTrash(..) | List(..) | ListTrash(..) | Write(..))
         {
             self.hear_those_present(arrival)?;
             return Err(Error::NotMigrated.into());

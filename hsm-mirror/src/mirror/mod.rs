@@ -16,6 +16,7 @@ mod rounds;
 mod standing;
 mod survivors;
 mod term;
+mod trash;
 mod votes;
 mod vouching;
 mod watch;
@@ -26,10 +27,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use hsm_core::{DeviceError, DeviceId, Inventory, Record, RecordKey, SecretValue, SetId};
 
 use self::{
-    reading::Scan, repair::Repair, rounds::Round, term::Ownership, votes::Grade, watch::Watch,
+    reading::{Scan, Scope},
+    repair::Repair,
+    rounds::Round,
+    term::Ownership,
+    votes::Grade,
+    watch::Watch,
 };
 use crate::{
-    Action, Error, LinkId, Member, Reply, Request, RequestId,
+    Action, Error, LinkId, MAX_HISTORY, MAX_TRASH_SECONDS, Member, Reply, Request, RequestId,
     link::{Link, Mark},
     view::View,
 };
@@ -70,6 +76,7 @@ pub struct Seed {
     given_up: BTreeSet<DeviceId>,
     last_members: BTreeMap<DeviceId, Member>,
     has_upkeep: bool,
+    keeps: (u32, u32),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -120,6 +127,7 @@ impl Seed {
             given_up,
             last_members,
             has_upkeep: false,
+            keeps: (0, 0),
         }
     }
 
@@ -128,6 +136,12 @@ impl Seed {
     /// after each step it asks for [`Mirror::next_renewal`]. Only such a set moves to format 2 unasked.
     pub fn with_upkeep(self) -> Self {
         Self { has_upkeep: true, ..self }
+    }
+
+    /// A set that is formed in format 2 keeps so many earlier revisions of a path, and a deleted
+    /// secret for so many seconds.
+    pub fn keeping(self, history: u32, trash_seconds: u32) -> Self {
+        Self { keeps: (history.min(MAX_HISTORY), trash_seconds.min(MAX_TRASH_SECONDS)), ..self }
     }
 
     /// Serve this set alone, and never form another.
@@ -264,6 +278,7 @@ impl Mirror {
         if std::mem::take(&mut self.repair.progressed) {
             self.vouch();
             self.advance_membership();
+            self.trim_trash();
         }
         let mut tasks = std::mem::take(&mut self.tasks);
         tasks.retain(|&id, task| {
@@ -305,9 +320,17 @@ impl Mirror {
             Request::EndMigration => self.end_migration(id, arrival),
             Request::BeginRestore(name, set) => self.begin_restore(id, arrival, name, *set),
             Request::EndRestore => self.end_restore(id, arrival),
-            Request::Get(path, staleness) => self.get(arrival, path, *staleness).map(Reply::Found),
+            Request::Get(path, staleness) => {
+                self.get(arrival, path, *staleness, Scope::Secrets).map(Reply::Found)
+            }
+            Request::GetWithTrash(path, staleness) => {
+                self.get(arrival, path, *staleness, Scope::Trash).map(Reply::Found)
+            }
             Request::List(prefix, staleness) => {
-                self.list(arrival, prefix, *staleness, scan).map(Reply::Listed)
+                self.list(arrival, prefix, *staleness, Scope::Secrets, scan).map(Reply::Listed)
+            }
+            Request::ListTrash(prefix, staleness) => {
+                self.list(arrival, prefix, *staleness, Scope::Trash, scan).map(Reply::Listed)
             }
             Request::Write(path, edit, condition) => {
                 self.write(id, arrival, path, edit, condition).map(Reply::Written)

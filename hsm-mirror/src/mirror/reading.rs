@@ -13,6 +13,13 @@ pub(super) struct Scan {
     listing: Listing,
 }
 
+/// What a read or a list is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    Secrets,
+    Trash,
+}
+
 fn accepts_stale(staleness: Staleness, config: &SetConfig) -> bool {
     match staleness {
         Staleness::BySet => config.voters.members.len() == 2 || config.voters.policy == Policy::Any,
@@ -27,6 +34,7 @@ impl Mirror {
         arrival: &Arrival,
         path: &SecretPath,
         staleness: Staleness,
+        scope: Scope,
     ) -> Result<Found, Halt> {
         let Some(config) = self.config_for(arrival)? else {
             return Ok(Found::outside_a_set(None, false, 0));
@@ -46,14 +54,18 @@ impl Mirror {
             }
             resolved => (resolved?, false),
         };
-        let secret = self.body_of(key, copy)?.and_then(|record| record.secret().cloned());
+        let wanted = copy.filter(|_| scope == Scope::Trash || self.is_secret(key, copy));
+        let record = self.body_of(key, wanted)?;
+        let secret = record.as_ref().and_then(|record| record.secret().cloned());
+        let trash =
+            record.filter(|_| secret.is_none()).map_or(Vec::new(), |it| it.earlier().into());
         if secret.is_none() && config.restoring.is_some() {
             return Err(Error::Restoring.into());
         }
         let holds =
             |id: &&_| self.member_is(**id, |_, link| link.entry(key).map(|it| it.stamp) == copy);
         let copies = config.voters.members.iter().filter(holds).count();
-        Ok(Found { secret, stale, copies, set: Some(config) })
+        Ok(Found { secret, stale, copies, set: Some(config), trash })
     }
 
     pub(super) fn list(
@@ -61,6 +73,7 @@ impl Mirror {
         arrival: &Arrival,
         prefix: &str,
         staleness: Staleness,
+        scope: Scope,
         scan: &mut Option<Scan>,
     ) -> Result<Listing, Halt> {
         let Some(config) = self.config_for(arrival)? else { return Ok(Listing::default()) };
@@ -74,11 +87,14 @@ impl Mirror {
             let copy = match self.resolve(arrival, &config, path) {
                 Err(Halt::Fail(error)) if lenient && error != Error::NotOwner => {
                     listing.stale = true;
-                    self.newest_secret(arrival, &config, key)
+                    self.newest_copy(arrival, &config, key)
                 }
                 resolved => resolved?,
             };
-            listing.paths.extend(open.pop().filter(|_| self.is_secret(key, copy)));
+            listing.paths.extend(open.pop().filter(|_| match scope {
+                Scope::Secrets => self.is_secret(key, copy),
+                Scope::Trash => self.in_trash_since_ms(key, copy).is_some(),
+            }));
         }
         Ok(std::mem::take(listing))
     }

@@ -1,4 +1,4 @@
-//! Work that nobody asked for: catching devices up, settling, and purging tombstones.
+//! Work that nobody asked for: catching devices up, settling, expiring, and purging tombstones.
 
 use std::{collections::BTreeSet, ops::Bound};
 
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Keys under repair at once. More would only lengthen the queue that a user's write joins.
-const WINDOW: usize = 8;
+pub(super) const WINDOW: usize = 8;
 
 /// Heartbeats between looks at every key, which need no call to a device.
 const RESCAN_EVERY: u32 = 60;
@@ -49,6 +49,10 @@ enum Need {
     Copy(Stamp, Vec<LinkId>),
     /// This copy, or a tombstone for none, under a new stamp.
     Rewrite(Option<Stamp>),
+    /// This copy without what has been in the trash for too long.
+    Expire(Stamp),
+    /// This tombstone without its revisions, for which a device has no room.
+    Evict,
     Purge,
     /// Removing what this joining device has brought along.
     Discard(LinkId, Stamp),
@@ -167,6 +171,8 @@ impl Mirror {
             Some(Need::Rewrite(copy)) => {
                 drop::<Result<(), Halt>>(self.rewrite(config, key, copy, None))
             }
+            Some(Need::Expire(stamp)) => drop::<Result<(), Halt>>(self.expire(config, key, stamp)),
+            Some(Need::Evict) => self.evict(config, key),
             Some(Need::Purge) => self.purge(key),
             Some(Need::Discard(at, held)) => {
                 self.links[at].enqueue(Change::Purge(key.clone(), held), 0);
@@ -202,7 +208,7 @@ impl Mirror {
             key.path().is_some()
                 && matches!(self.verdict(config, key, grade), Verdict::Undecided(_))
         };
-        let mut behind = Vec::new();
+        let (mut behind, mut crowds) = (Vec::new(), false);
         for (at, link) in self.links() {
             let willing = link.is_promised() || !link.is_resting();
             if !link.takes_part() || !grade.admits(at, link) || link.is_pending(key) || !willing {
@@ -219,12 +225,18 @@ impl Mirror {
                 _ if !is_joining && matches!(verdict, Verdict::Unsettled(_)) => {}
                 // Under the policy `any`, a copy that casts no vote may be the only one of a write.
                 held if held.is_none_or(|held| held > settled) && !is_joining && is_unproven() => {}
-                _ if link.admit(key, bytes).is_err() => {}
+                _ if link.admit(key, bytes).is_err() => {
+                    crowds |= self.lacks_room_for_trash(link, key)
+                }
                 held if held > Some(settled) || settled.is_none() => return rewrite(settled),
                 _ => behind.push(at),
             }
         }
-        Some(Need::Copy(settled.filter(|_| !behind.is_empty())?, behind))
+        match settled? {
+            stamp if !behind.is_empty() => Some(Need::Copy(stamp, behind)),
+            _ if crowds && self.evictable(config, key, grade).is_some() => Some(Need::Evict),
+            stamp => self.has_expired(config, key, stamp, grade).then_some(Need::Expire(stamp)),
+        }
     }
 
     /// Whether a device's copy lacks a history that another one in reach has.
@@ -236,14 +248,14 @@ impl Mirror {
         })
     }
 
-    /// Whether a device that holds this needs no change. A newer tombstone says nothing new.
+    /// Whether a device that holds this needs no change. A newer, bare tombstone says nothing new.
     pub(super) fn agrees(
         &self,
         key: &RecordKey,
         held: Option<Stamp>,
         settled: Option<Stamp>,
     ) -> bool {
-        let deleted = |copy| *key != RecordKey::Set && !self.is_secret(key, copy);
+        let deleted = |copy| *key != RecordKey::Set && !self.has_values(key, copy);
         held == settled || held > settled && deleted(held) && deleted(settled)
     }
 
@@ -273,7 +285,7 @@ impl Mirror {
     fn may_purge(&self, config: &SetConfig, key: &RecordKey, grade: Grade) -> bool {
         let is_clear = |at, link: &Link| {
             may_vote(link)
-                && grade.answer(at, link, key).is_some_and(|held| !self.is_secret(key, held))
+                && grade.answer(at, link, key).is_some_and(|held| !self.has_values(key, held))
         };
         config.joining.is_none() && !self.is_in_flux(key) && self.all_members(config, is_clear)
     }
@@ -287,20 +299,13 @@ impl Mirror {
         }
     }
 
-    fn tombstones(&self, at: LinkId) -> impl Iterator<Item = &RecordKey> {
-        let entries = self.links[at].view.iter().flat_map(|view| view.entries.values());
-        entries.filter(|entry| deleted_at_ms(entry).is_some()).map(|entry| &entry.key)
-    }
-
-    pub(super) fn has_tombstones(&self, at: LinkId) -> bool {
-        self.tombstones(at).next().is_some()
-    }
-
     /// Purges some of a device's tombstones, however young, for a write that needs their room.
-    pub(super) fn purge_early(&mut self, config: &SetConfig, at: LinkId) {
-        let purgeable = self.tombstones(at).filter(|key| self.may_purge(config, key, Grade::Owned));
-        for key in purgeable.take(WINDOW).cloned().collect::<Vec<_>>() {
-            self.purge(&key);
-        }
+    /// Says whether there were any to purge.
+    pub(super) fn purge_early(&mut self, config: &SetConfig, at: LinkId) -> bool {
+        let keys = self.links[at].tombstones().map(|entry| &entry.key);
+        let purgeable = keys.filter(|key| self.may_purge(config, key, Grade::Owned));
+        let keys = Vec::from_iter(purgeable.take(WINDOW).cloned());
+        keys.iter().for_each(|key| self.purge(key));
+        !keys.is_empty()
     }
 }

@@ -117,7 +117,7 @@ impl Mirror {
     }
 
     fn is_current(&self, link: &Link, key: &RecordKey, current: Option<Stamp>) -> bool {
-        let deleted = |copy| *key != RecordKey::Set && !self.is_secret(key, copy);
+        let deleted = |copy| *key != RecordKey::Set && !self.has_values(key, copy);
         let answer = link.view.as_ref().and_then(|view| view.answer(key));
         answer.is_some_and(|held| held == current || deleted(held) && deleted(current))
     }

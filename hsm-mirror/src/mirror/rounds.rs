@@ -183,6 +183,15 @@ impl Mirror {
             (None, Some(path)) => Record::new_tombstone(path.clone(), stamp, 0, self.now_ms),
             (None, None) => return Err(Error::NoDevices.into()),
         };
+        // A delete must be settled even where its revisions don't fit.
+        let is_crowded_out = record.deleted_at_ms().is_some()
+            && self.check_write_quorum(config, |_, _| true).is_ok()
+            && self
+                .check_write_quorum(config, |_, it| {
+                    it.admit_from_reserve(key, it.measure(&record)).is_ok()
+                })
+                .is_err();
+        let record = if is_crowded_out { record.with_earlier(&[]) } else { record };
         self.begin_round(config, record, copy, waiter)
     }
 

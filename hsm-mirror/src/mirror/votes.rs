@@ -159,7 +159,7 @@ impl Mirror {
                     Vote::Holds(stamp) => Some(stamp),
                     _ => None,
                 });
-                let newest = held.max().filter(|stamp| self.is_secret(key, Some(*stamp)));
+                let newest = held.max().filter(|stamp| self.has_values(key, Some(*stamp)));
                 newest.map_or(Verdict::Settled(None), Verdict::Unsettled)
             }
             Verdict::Settled(Some(copy)) if !self.survivors_agree(config) => {

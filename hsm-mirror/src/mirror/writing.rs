@@ -1,9 +1,14 @@
 //! Changing a path.
 
-use hsm_core::{Record, RecordFormat, RecordKey, Secret, SecretPath, SetConfig, Stamp};
+use hsm_core::{Record, RecordFormat, RecordKey, SecretPath, SetConfig, Stamp};
 
 use super::{Arrival, Halt, Mirror, restoring::keeps_format_2, rounds::refusal, votes::Grade};
-use crate::{Condition, Edit, Error, Reply, RequestId, Standing, Verdict, Written, link::Link};
+use crate::{
+    Condition, Edit, Error, Reply, RequestId, Standing, Verdict, Written,
+    edit::{Effect, Next},
+    history,
+    link::Link,
+};
 
 impl Mirror {
     pub(super) fn write(
@@ -15,7 +20,7 @@ impl Mirror {
         condition: &Condition,
     ) -> Result<Written, Halt> {
         let Some(config) = self.config_for(arrival)? else {
-            return match edit.apply(condition, None)? {
+            return match edit.apply(condition, None, self.now_ms)?.secret {
                 None => Ok(unchanged(None)),
                 Some(_) => self.form(arrival, None),
             };
@@ -38,31 +43,48 @@ impl Mirror {
             }
             settled => settled?,
         };
+        let mut may_be_outdated = false;
         let copy = match settled {
             Some(copy) => copy,
             // A put or a delete needs no earlier value, and is the way out for a corrupt path.
             None => match self.cannot_tell(arrival, &config, path) {
                 Halt::Fail(_) if edit.is_blind(condition) => {
+                    let verdict = self.working_verdict(&config, key, Grade::FreshAndOwned(arrival));
+                    may_be_outdated = matches!(verdict, Verdict::Undecided(_));
                     self.newest_copy(arrival, &config, key)
                 }
                 halt => return Err(halt),
             },
         };
         let current = self.body_of(key, copy)?;
-        let content =
-            edit.apply(condition, current.as_ref().and_then(Record::secret).map(AsRef::as_ref))?;
+        let mut next = edit.apply(condition, current.as_ref(), self.now_ms)?;
+        // Such a copy may hold what has been destroyed since.
+        let forgets = may_be_outdated && !std::mem::take(&mut next.earlier).is_empty();
 
-        if settled.is_some() && content.as_ref() == content_of(current.as_ref()) {
+        if settled.is_some() && next.effect == Effect::Nothing {
             let written = unchanged(current.as_ref());
             if self.nothing_newer_can_surface(&config, key, copy) {
                 return Ok(written);
             }
             return self.rewrite(&config, key, copy, Some((id, Reply::Written(written))));
         }
-        self.raise_format(&config)?;
-        let record = self.next_record(&config, path, current.as_ref(), content, edit)?;
-        let written = Written { secret: record.secret().cloned(), changed: true };
-        self.begin_round(&config, record, None, Some((id, Reply::Written(written))))
+        let (record, restamps, unkept) = match current.filter(|_| next.effect == Effect::Erases) {
+            Some(same) => {
+                let stamp = self.ownership.next_stamp()?;
+                (same.with_earlier(&next.earlier).restamped(stamp), copy, false)
+            }
+            None => {
+                self.raise_format(&config)?;
+                let (record, unkept) = self.next_record(&config, path, next)?;
+                (
+                    record,
+                    None,
+                    unkept || forgets && (config.history, config.trash_seconds) != (0, 0),
+                )
+            }
+        };
+        let written = Written { secret: record.secret().cloned(), changed: true, unkept };
+        self.begin_round(&config, record, restamps, Some((id, Reply::Written(written))))
     }
 
     /// A write that is refused or changes nothing should not cost each device a header.
@@ -78,9 +100,7 @@ impl Mirror {
             return self.hear_those_present(arrival).map(|()| None);
         };
         let current = self.body_of(key, copy)?;
-        let content =
-            edit.apply(condition, current.as_ref().and_then(Record::secret).map(AsRef::as_ref))?;
-        let same = content.as_ref() == content_of(current.as_ref());
+        let same = edit.apply(condition, current.as_ref(), self.now_ms)?.effect == Effect::Nothing;
         Ok((same && self.nothing_newer_can_surface(config, key, copy))
             .then(|| unchanged(current.as_ref())))
     }
@@ -102,36 +122,35 @@ impl Mirror {
             && (ours || members.all(|id| self.member_is(*id, holds_nothing_newer)))
     }
 
+    /// Also says whether a way back was given up for want of room.
     fn next_record(
         &mut self,
         config: &SetConfig,
         path: &SecretPath,
-        current: Option<&Record>,
-        content: Option<Secret>,
-        edit: &Edit,
-    ) -> Result<Record, Halt> {
+        Next { secret, version, written_at_ms, earlier, .. }: Next,
+    ) -> Result<(Record, bool), Halt> {
         let stamp = self.ownership.next_stamp()?;
-        let version = current.map_or(0, Record::version);
-        let Some(secret) = content else {
-            return Ok(Record::new_tombstone(path.clone(), stamp, version, self.now_ms));
-        };
-        let next = version.saturating_add(1);
-        let (version, written_at_ms) = match edit {
-            Edit::Import(old) => {
-                (current.map_or(old.version, |_| next.max(old.version)), old.written_at_ms)
+        let bare = match secret {
+            Some(secret) => {
+                let bare = Record::new_secret(path.clone(), stamp, secret, version, written_at_ms);
+                let bare = bare.in_annex(config.allows_annex(path));
+                self.make_room(config, &bare).map(|()| bare)?
             }
-            _ => (next, self.now_ms),
+            None => Record::new_tombstone(path.clone(), stamp, version, written_at_ms),
         };
-        let bare = Record::new_secret(path.clone(), stamp, secret, version, written_at_ms);
-        let bare = bare.in_annex(config.allows_annex(path));
-        self.make_room(config, &bare)?;
-        let Some(earlier) = current.and_then(Record::secret) else { return Ok(bare) };
-        let most = (config.history as usize).min(earlier.history.len() + 1);
-        let mut with_history = (1..=most).rev().map(|keep| bare.with_history(earlier, keep));
-        Ok(with_history.find(|record| self.can_spare_room_for(record)).unwrap_or(bare))
+        let mut earlier = history::retained(earlier, config, self.now_ms);
+        let ways_back = history::ways_back(&earlier);
+        let mut record = bare.with_earlier(&earlier);
+        while !earlier.is_empty() && !self.can_spare_room_for(&record) {
+            history::shorten(&mut earlier);
+            record = bare.with_earlier(&earlier);
+        }
+        let is_kept = |way: &_| record.earlier().iter().any(|it| it.revision == *way);
+        let unkept = !ways_back.iter().all(is_kept);
+        Ok((record, unkept))
     }
 
-    /// Checks that every member in reach has room, purging tombstones early if that helps.
+    /// Checks that every member in reach has room, and has tombstones and the trash go early for it.
     pub(super) fn make_room(&mut self, config: &SetConfig, record: &Record) -> Result<(), Halt> {
         let members =
             self.links().filter(|(_, link)| link.takes_part() && link.standing == Standing::Member);
@@ -140,11 +159,16 @@ impl Mirror {
         });
         let Some((at, cause)) = full.next() else { return Ok(()) };
         drop(full);
-        if self.links[at].is_idle() {
-            self.purge_early(config, at);
+        // What is evicted is purged next, once every member has the bare tombstone.
+        if self.links[at].is_idle()
+            && !self.purge_early(config, at)
+            && self.links.iter().all(Link::is_idle)
+        {
+            self.evict_for(config, at, record.key(), &cause);
         }
+        let has_tombstones = self.links[at].tombstones().next().is_some();
         let settling = |link: &Link| !link.is_idle() || link.is_promised() && !link.is_owned();
-        if settling(&self.links[at]) || self.has_tombstones(at) && self.links.iter().any(settling) {
+        if settling(&self.links[at]) || has_tombstones && self.links.iter().any(settling) {
             return Err(Halt::Wait);
         }
         self.await_conversion(config, &self.links[at])?;
@@ -158,8 +182,9 @@ impl Mirror {
             let bytes = room.measure(record);
             let held = link.entry(record.key()).map_or(0, |entry| room.objects_for(entry.bytes));
             let objects = room.objects_for(bytes);
+            let is_for_nothing = objects == 1 && room.pages.is_none();
             link.admit(record.key(), bytes).is_ok()
-                && (objects == 1 || (room.free + held).saturating_sub(objects) > room.total / 4)
+                && (is_for_nothing || (room.free + held).saturating_sub(objects) > room.total / 4)
         })
     }
 
@@ -182,6 +207,7 @@ impl Mirror {
         }
         if self.seed.has_upkeep && self.links.iter().all(keeps_format_2) {
             config.format = RecordFormat::V2;
+            (config.history, config.trash_seconds) = self.seed.keeps;
         }
         config.migrating = self.links.iter().any(|link| link.standing == Standing::Legacy);
         if config.voters.members.is_empty() {
@@ -203,10 +229,6 @@ impl Mirror {
     }
 }
 
-fn content_of(record: Option<&Record>) -> Option<&Secret> {
-    Some(&record?.secret()?.secret)
-}
-
 fn unchanged(current: Option<&Record>) -> Written {
-    Written { secret: current.and_then(Record::secret).cloned(), changed: false }
+    Written { secret: current.and_then(Record::secret).cloned(), changed: false, unkept: false }
 }

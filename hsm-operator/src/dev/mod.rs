@@ -62,6 +62,7 @@ pub(crate) async fn run(args: Dev, stop: Stop) -> Result<()> {
             store,
             ports: Ports { api: Some(Port::in_the_clear(listener)), ..Ports::default() },
             health: Health::default(),
+            retention: args.retention,
             token: Some(local::read_token(&home.token_file())?),
             pins: Some(pins.clone()),
             certificates: Vec::new(),

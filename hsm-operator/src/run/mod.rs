@@ -128,6 +128,7 @@ async fn serve(
         store: store.clone(),
         ports: open_ports(args, &identities.server).await?,
         health: health.clone(),
+        retention: args.retention,
         token: None,
         pins: Some(Arc::new(pins::InSecret(state.clone()))),
         certificates: vec![

@@ -5,12 +5,13 @@ mod metrics;
 pub(crate) mod ownership;
 pub(crate) mod ports;
 mod registry;
+mod retention;
 mod webhook;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures::future::{BoxFuture, OptionFuture, join, join_all};
+use futures::future::{BoxFuture, FutureExt, OptionFuture, join, join_all};
 use hsm_api::{Api, Owner, Replicas};
 use hsm_core::SecretValue;
 use hsm_daemon::{Stop, probe_routes};
@@ -28,7 +29,7 @@ use self::{
     ownership::Ownership,
     ports::{Port, Ports},
 };
-use crate::{cluster::Cluster, health::Health};
+use crate::{cli::Retention, cluster::Cluster, health::Health};
 
 /// After a hand-over, Services still send requests here for a moment.
 const LINGER: Duration = Duration::from_secs(3);
@@ -38,6 +39,7 @@ pub(crate) struct Parts {
     pub(crate) store: Store,
     pub(crate) ports: Ports,
     pub(crate) health: Health,
+    pub(crate) retention: Retention,
     /// Whoever sends it may do everything.
     pub(crate) token: Option<Zeroizing<String>>,
     pub(crate) pins: Option<Arc<dyn PinRecord>>,
@@ -102,7 +104,8 @@ impl Delivery {
 impl Operator {
     /// It serves nothing and writes nothing until it is run.
     pub(crate) async fn wire(parts: Parts, stop: &Stop) -> Result<Self> {
-        let Parts { store, ports, health, token, pins, certificates, kubernetes } = parts;
+        let Parts { store, ports, health, retention, token, pins, certificates, kubernetes } =
+            parts;
         let replica = kubernetes.as_ref().and_then(|it| it.replica.as_ref());
         let closing = if replica.is_some() { Stop::new() } else { stop.clone() };
         let holder = replica.map(|it| it.election.holder());
@@ -110,6 +113,7 @@ impl Operator {
         let metrics = Metrics::new(&store, certificates, holder, backups);
 
         let mut api = Api::new(store.clone()).stop_on(closing.clone());
+        api = api.fixed_retention(retention.history.is_some(), retention.trash.is_some());
         if let Some(token) = token {
             api = api.bearer_token(&token);
         }
@@ -158,11 +162,12 @@ impl Operator {
         routes.extend([(ports.api, api), (ports.metrics, metrics.routes(scrapers))]);
         let servers =
             routes.into_iter().filter_map(|(port, routes)| Some(port?.serve(routes, &closing)));
+        let keeping = retention::keep(store.clone(), retention, stop.clone()).boxed();
         Ok(Self {
             store,
             health,
             address,
-            servers: servers.collect(),
+            servers: servers.chain([keeping]).collect(),
             stop: stop.clone(),
             closing,
             duty,

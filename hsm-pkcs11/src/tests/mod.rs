@@ -14,3 +14,4 @@ mod rack;
 mod renewal;
 mod sectors;
 mod sticks;
+mod trash;

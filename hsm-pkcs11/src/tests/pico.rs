@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hsm_core::SecretPath;
-use hsm_store::{Error, SetChange, Store};
+use hsm_store::{Condition, Edit, Error, Staleness, Store};
 
 use super::{
     bench::{open, until},
@@ -64,19 +64,24 @@ async fn a_card_holds_over_400_small_secrets_and_stays_usable_when_full() {
 
 #[tokio::test]
 async fn five_thousand_creates_and_deletes_never_fill_it() {
-    let cards = [(); 3].map(|()| Card::new());
-    let store = store_on(&cards).await;
+    let seats = three(Card::new);
+    let store = Rack::on(&seats).await.store;
     for cycle in 0..5000 {
         // The last thousand have the card nearly full of secrets that stay.
         if cycle == 4000 {
+            let trash = store.list_trash("", Staleness::Refuse).await.unwrap().paths;
+            println!("the last {} deletes can be taken back", trash.len());
+            assert!(trash.len() > 500 && trash[0] == path(5000 - trash.len()));
             assert!(fill(&store).await.0 >= 400, "tombstones must give way");
             store.delete(&path(400)).await.unwrap();
         }
         store.put(&path(1000 + cycle), small()).await.unwrap();
         store.delete(&path(1000 + cycle)).await.unwrap();
     }
+    store.write(&path(5999), Edit::Undelete(None), Condition::Absent).await.unwrap();
+    let chips = || seats.iter().map(|seat| seat.card.chip());
     assert!(
-        cards.iter().all(|card| card.chip().flash.len() <= 120 && card.chip().counts.logins == 2)
+        chips().all(|chip| chip.flash.len() <= 120) && chips().all(|chip| chip.counts.logins == 2)
     );
 }
 
@@ -91,8 +96,6 @@ async fn a_large_lab_takes_at_most_70_objects_whatever_its_history_and_fits_a_ni
             seat.card.chip().memory_bytes = if maker == "Nitrokey" { 68_000 } else { usize::MAX };
         }
         let (rack, mut most) = (Rack::on(&seats).await, 0);
-        rack.store.put(&path(0), small()).await.unwrap();
-        rack.store.configure(SetChange::History(10)).await.unwrap();
         for round in 0..6 {
             // Every other round leaves holes: small secrets shrink, grow or go.
             for number in (0..84).map(|step| (step * 25 + round * 11) % 84) {

@@ -12,7 +12,7 @@ use crate::{
     output::{emit, say},
 };
 
-const TAKE_A_NAME: [&str; 11] = [
+const TAKE_A_NAME: [&str; 15] = [
     "get",
     "delete",
     "update",
@@ -24,6 +24,10 @@ const TAKE_A_NAME: [&str; 11] = [
     "move",
     "history",
     "rollback",
+    "diff",
+    "rotate",
+    "uses",
+    "destroy",
 ];
 
 /// Tells the shell not to offer files as well.

@@ -5,7 +5,7 @@ use hsm_client::wire::{Device, Renewal, Report, Standing};
 use hsm_resources::HSMSecret;
 use kube::ResourceExt;
 
-use super::{devices::room_in_words, migrate::hsm_secrets};
+use super::{devices::room_in_words, migrate::hsm_secrets, retention};
 use crate::{api::Api, cli::Globals, output::say};
 
 /// From here on, there is time to order a stick and add it.
@@ -28,7 +28,13 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
     let report = api.report().await?;
     let mut problems = report.advice.clone();
     problems.extend(report.devices.iter().flat_map(examine));
-    for note in report.devices.iter().flat_map(notes).chain(off_the_sticks(&report)) {
+    for note in report
+        .devices
+        .iter()
+        .flat_map(notes)
+        .chain(off_the_sticks(&report))
+        .chain(retention::notes(&report))
+    {
         say!("note     {note}");
     }
     let rooms = report.devices.iter().filter(|it| it.standing == Standing::Member);

@@ -8,15 +8,16 @@ use hsm_core::Secret;
 use hsm_input::{Syntax, is_key, render};
 use zeroize::Zeroizing;
 
-use super::writing::show_difference;
+use super::{difference, uses};
 use crate::{
     api::{Api, path_of},
+    cli::Consent,
     cluster::variable,
     input::{self, FILE_LIMIT, advised},
-    output::say,
+    output::{notes, say},
 };
 
-pub(super) async fn run(api: &Api, name: &str) -> Result<()> {
+pub(super) async fn run(api: &Api, name: &str, consent: Consent) -> Result<()> {
     let stored = api.fetch(name, Staleness::Refuse).await?;
     let editable = stored.secret.iter().filter(|(key, value)| is_editable(key, value.expose()));
     let text = render(Syntax::Yaml, editable)?;
@@ -39,7 +40,7 @@ pub(super) async fn run(api: &Api, name: &str) -> Result<()> {
     let status =
         Command::new("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(&file).status()?;
     ensure!(status.success(), "the editor has ended with {status}, so nothing was changed");
-    let saved = save(api, name, &stored, &file).await;
+    let saved = save(api, name, &stored, &file, consent).await;
     if saved.is_err() {
         drop(directory.keep());
     }
@@ -52,7 +53,7 @@ fn is_editable(key: &str, value: &[u8]) -> bool {
     is_key(key) && str::from_utf8(value).is_ok()
 }
 
-async fn save(api: &Api, name: &str, stored: &Stored, file: &Path) -> Result<()> {
+async fn save(api: &Api, name: &str, stored: &Stored, file: &Path, consent: Consent) -> Result<()> {
     let before = &stored.secret;
     let mut pairs = Syntax::Yaml.parse(&input::read(file, FILE_LIMIT)?).map_err(advised)?.pairs;
     for (key, value) in before.iter().filter(|(key, value)| !is_editable(key, value.expose())) {
@@ -63,13 +64,17 @@ async fn save(api: &Api, name: &str, stored: &Stored, file: &Path) -> Result<()>
         say!("Edit cancelled, no changes made.");
         return Ok(());
     }
-    let written = api.put(&path_of(name)?, &after, Condition::unchanged(Some(stored))).await;
+    let path = path_of(name)?;
+    difference::show(&difference::of_a_replacement(Some(before), &after))?;
+    if !uses::may_change(api, &path, consent).await? {
+        return Ok(());
+    }
+    let written = api.put(&path, &after, Condition::unchanged(Some(stored))).await;
     ensure!(
         !written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)),
         "someone has changed the secret meanwhile, so nothing was written; edit it again"
     );
-    written?;
-    show_difference(Some(before), &after, true)?;
+    notes(&written?.warnings);
     say!("Secret '{name}' updated successfully.");
     Ok(())
 }

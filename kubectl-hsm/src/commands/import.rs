@@ -7,7 +7,7 @@ use hsm_client::{Condition, Stored};
 use hsm_core::{Secret, SecretPath, Versioned};
 use hsm_input::{Bulk, parse_bulk};
 
-use super::room;
+use super::{difference, room, uses::Users};
 use crate::{
     api::Api,
     cli::{Consent, Globals},
@@ -51,13 +51,18 @@ pub(super) async fn run(
             plan.push(Planned { path, secret, replaces });
         }
     }
-    preview(&plan)?;
+    preview(api, &plan).await?;
     let replaced = plan.iter().filter(|it| it.replaces.is_some()).count();
     ensure!(
         replaced == 0 || overwrite,
         "{replaced} secrets (marked ~) exist and differ, so nothing was written; give --overwrite, or a --prefix"
     );
-    if api.report().await.is_ok_and(|it| it.devices.iter().any(|it| it.capacity.is_some())) {
+    let report = api.report().await.unwrap_or_default();
+    let keeps_history = report.set.is_some_and(|set| set.history > 0);
+    if replaced > 0 && !keeps_history {
+        say!("The set keeps no history, so what is replaced would be GONE.");
+    }
+    if report.devices.iter().any(|it| it.capacity.is_some()) {
         room::check(api, &Vec::from_iter(plan.iter().map(Planned::size))).await?;
     }
     // Only adding is not destructive, so it needs no asking.
@@ -68,13 +73,26 @@ pub(super) async fn run(
             carry_out(api, &plan).await?,
             total - plan.len()
         );
+        let replaced = plan
+            .iter()
+            .filter_map(|it| Some(format!("{}={}", it.path, it.replaces.as_ref()?.version)));
+        let replaced = Vec::from_iter(replaced).join(" ");
+        if !replaced.is_empty() && keeps_history {
+            note(&format!("to bring back what was replaced: kubectl hsm rollback {replaced}"));
+        }
     }
     Ok(())
 }
 
-fn preview(plan: &[Planned]) -> Result<()> {
-    for Planned { path, replaces, .. } in plan {
+async fn preview(api: &Api, plan: &[Planned]) -> Result<()> {
+    for Planned { path, secret, replaces } in plan {
         say!("{} {path}", if replaces.is_some() { '~' } else { '+' });
+        if let Some(stored) = replaces {
+            for line in difference::of_a_replacement(Some(&stored.secret), secret) {
+                say!("    {line}");
+            }
+            Users::of(api, path).await.show_on_change()?;
+        }
     }
     Ok(())
 }
@@ -85,7 +103,8 @@ async fn carry_out(api: &Api, plan: &[Planned]) -> Result<usize> {
         progress("Writing", plan.len()).wrap_iter(plan.iter()).enumerate()
     {
         let written = api.put(path, secret, Condition::unchanged(replaces.as_ref())).await;
-        written.with_context(|| format!("{done} of {} secrets are written, and running this again goes on; it stopped at {path}", plan.len()))?;
+        let written = written.with_context(|| format!("{done} of {} secrets are written, and running this again goes on; it stopped at {path}", plan.len()))?;
+        written.warnings.iter().for_each(|warning| note(&format!("{path}: {warning}")));
     }
     Ok(plan.len())
 }

@@ -4,7 +4,9 @@ mod annex;
 mod auth;
 mod backup;
 mod complete;
+mod deleting;
 mod devices;
+mod difference;
 mod doctor;
 mod doctor_backups;
 mod edit;
@@ -15,17 +17,26 @@ mod members;
 mod migrate;
 mod reading;
 mod restore;
+mod retention;
+mod revisions;
+mod rollback;
 mod room;
+mod rotate;
 mod rotate_pin;
 mod ui;
+mod uses;
 mod writing;
 
 use anyhow::Result;
+use hsm_client::Staleness;
 
-pub(crate) use self::{annex::Annex, backup::Backup, machine::Machine, restore::Restore};
+pub(crate) use self::{
+    annex::Annex, backup::Backup, deleting::Destroy, machine::Machine, restore::Restore,
+    retention::Retention, revisions::Diff, rollback::Rollback,
+};
 use crate::{
     api::Api,
-    cli::{Auth, Cli, Command, Device, Mirror},
+    cli::{Auth, Cli, Command, Consent, Device, Mirror},
     output::say,
 };
 
@@ -34,26 +45,44 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
     match command {
         Command::Create(args) => writing::create(&globals, args, writing::Expect::Anything).await,
         Command::Update(args) => writing::create(&globals, args, writing::Expect::Existing).await,
-        Command::Delete { name, key, force } => {
-            writing::delete(&api().await?, &name, key, force).await
+        Command::Delete { name, key, force, dry_run } => {
+            deleting::delete(&api().await?, &name, key, Consent { yes: force, dry_run }).await
         }
-        Command::RenameKey { name, old, new } => {
-            writing::rename_key(&api().await?, &name, &old, &new).await
+        Command::Trash { prefix } => deleting::trash(&api().await?, &prefix, format).await,
+        Command::Undelete { name, version, consent } => {
+            deleting::undelete(&api().await?, &name, version.as_deref(), consent).await
         }
-        Command::Copy { from, to } => writing::copy(&api().await?, &from, &to).await,
-        Command::Move { from, to } => writing::rename(&api().await?, &from, &to).await,
-        Command::Rollback { name, to, consent } => {
-            writing::rollback(&api().await?, &name, to, consent).await
+        Command::Destroy(args) => deleting::destroy(&api().await?, args).await,
+        Command::Rotate { name, keys, consent } => {
+            rotate::run(&api().await?, &name, &keys, consent).await
         }
-        Command::Edit { name } => edit::run(&api().await?, &name).await,
+        Command::RenameKey { name, old, new, consent } => {
+            writing::rename_key(&api().await?, &name, &old, &new, consent).await
+        }
+        Command::Copy { from, to, consent } => {
+            writing::copy(&api().await?, &from, &to, consent).await
+        }
+        Command::Move { from, to, consent } => {
+            writing::rename(&api().await?, &from, &to, consent).await
+        }
+        Command::Rollback(args) => rollback::run(&api().await?, args).await,
+        Command::Retention(args) => retention::run(&api().await?, args, format).await,
+        Command::Edit { name, consent } => edit::run(&api().await?, &name, consent).await,
         Command::Import { file, prefix, overwrite, consent } => {
             import::run(&globals, &file, &prefix, overwrite, consent).await
         }
 
-        Command::Get { name, key: Some(key), raw } => {
-            reading::value(&api().await?, &name, &key, raw, format).await
+        Command::Get { name, key, raw, revision } => {
+            let api = &api().await?;
+            let stored = match revision {
+                Some(version) => revisions::read(api, &name, &version).await?,
+                None => api.fetch(&name, Staleness::BySet).await?,
+            };
+            match key {
+                Some(key) => reading::show_value(&stored.secret, &name, &key, raw, format),
+                None => reading::show(api, &name, &stored, format),
+            }
         }
-        Command::Get { name, .. } => reading::get(&api().await?, &name, format).await,
         Command::List { prefix, show_devices, all_namespaces } => {
             reading::list(
                 &api().await?,
@@ -64,7 +93,9 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
             .await
         }
         Command::Export { name } => reading::export(&api().await?, &name, format).await,
-        Command::History { name } => reading::history(&api().await?, &name, format).await,
+        Command::History { name } => revisions::history(&api().await?, &name, format).await,
+        Command::Diff(args) => revisions::diff(&api().await?, args).await,
+        Command::Uses { name } => uses::list(&api().await?, &name, format).await,
         Command::Exec { names, command } => exec::run(&api().await?, &names, &command).await,
 
         Command::Ui { port, no_browser } => ui::run(globals, port, no_browser).await,

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use hsm_client::{Staleness, wire::HistoryEntry};
+use hsm_client::{Staleness, Stored};
 use hsm_core::Secret;
 use hsm_input::{Syntax, render, value_as_text};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    api::{Api, path_of},
+    api::Api,
     cli::Format,
     input::advised,
-    output::{emit, note, say, structured, table},
+    output::{emit, say, structured, table},
 };
 
 pub(super) struct Columns {
@@ -48,8 +48,7 @@ pub(super) fn show_whole(
         .map(drop)
 }
 
-pub(super) async fn get(api: &Api, name: &str, format: Option<Format>) -> Result<()> {
-    let stored = api.fetch(name, Staleness::BySet).await?;
+pub(super) fn show(api: &Api, name: &str, stored: &Stored, format: Option<Format>) -> Result<()> {
     let (secret, copies) = (&stored.secret, stored.copies);
     if !is_text(format) {
         return show_whole(name, secret, Some(copies), format);
@@ -62,16 +61,6 @@ pub(super) async fn get(api: &Api, name: &str, format: Option<Format>) -> Result
     say!("Replication:  {}", if copies > 1 { "mirrored" } else { "a single copy" });
     say!("Keys:         {} ({} keys)", keys.join(", "), keys.len());
     Ok(())
-}
-
-pub(super) async fn value(
-    api: &Api,
-    name: &str,
-    key: &str,
-    raw: bool,
-    format: Option<Format>,
-) -> Result<()> {
-    show_value(&api.fetch(name, Staleness::BySet).await?.secret, name, key, raw, format)
 }
 
 pub(super) fn show_value(
@@ -152,25 +141,4 @@ pub(super) async fn list(
     say!("");
     say!("Total: {} secrets", names.len());
     Ok(())
-}
-
-pub(super) async fn history(api: &Api, name: &str, format: Option<Format>) -> Result<()> {
-    let history = api.history(&path_of(name)?, Staleness::BySet).await?.history;
-    if structured(format, &json!({ "path": name, "history": history }))? {
-        return Ok(());
-    }
-    let row = |it: &HistoryEntry| {
-        vec![
-            it.version.to_string(),
-            it.written_at.clone(),
-            it.revision.to_string(),
-            it.keys.join(", "),
-        ]
-    };
-    if history.len() == 1 {
-        note(
-            r#"no earlier revision is kept; an admin turns that on with PATCH /api/v1/hsm/set {"history":5}"#,
-        );
-    }
-    table(&["VERSION", "WRITTEN", "REVISION", "KEYS"], history.iter().map(row))
 }

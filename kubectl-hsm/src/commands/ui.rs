@@ -53,7 +53,8 @@ type Access = (Arc<Endpoint>, HeaderValue);
 struct Relay {
     globals: Globals,
     address: SocketAddr,
-    key: Zeroizing<String>,
+    /// Signing out replaces it, for every tab.
+    key: Mutex<Zeroizing<String>>,
     code: Mutex<Zeroizing<String>>,
     /// `None` after a failure, as the pod may be gone or the token expired.
     access: Mutex<Option<Access>>,
@@ -72,7 +73,7 @@ pub(super) async fn run(globals: Globals, port: u16, no_browser: bool) -> Result
         open_browser(&link);
     }
     let (code, access) = (code.into(), Some(access).into());
-    let relay = Arc::new(Relay { globals, address, key: random_word(), code, access });
+    let relay = Arc::new(Relay { globals, address, key: random_word().into(), code, access });
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -145,10 +146,15 @@ impl Relay {
             return self.open(&parts.method, offered).await;
         }
         let offered = parts.headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok());
-        let has_key = is_same(offered.and_then(|it| it.strip_prefix("Bearer ")), &self.key);
+        let has_key =
+            is_same(offered.and_then(|it| it.strip_prefix("Bearer ")), &self.key.lock().await);
         let is_a_page = parts.method == Method::GET && (path == "/" || path.starts_with("/web"));
         if !has_key && !is_a_page {
             return Ok(link_needed());
+        }
+        if has_key && path == "/api/v1/auth/logout" {
+            *self.key.lock().await = random_word();
+            return Ok(in_json(StatusCode::OK, &json!({ "data": { "revoked": true } })));
         }
         let body = Limited::new(body, BODY_LIMIT)
             .collect()
@@ -178,10 +184,11 @@ impl Relay {
 
     /// A page that is open already posts the link, so that it need not be left.
     async fn open(&self, method: &Method, offered: &str) -> Result<Answer> {
+        let key = self.key.lock().await.clone();
         let page = match (method == Method::POST, self.redeem(offered).await) {
-            (true, true) => return Ok(in_json(StatusCode::OK, &json!({ "token": *self.key }))),
+            (true, true) => return Ok(in_json(StatusCode::OK, &json!({ "token": *key }))),
             (true, false) => return Ok(link_needed()),
-            (false, true) => format!("/web/#token={}", *self.key),
+            (false, true) => format!("/web/#token={}", *key),
             (false, false) => "/web/".into(),
         };
         let redirection = Response::builder().status(StatusCode::SEE_OTHER).header(LOCATION, page);

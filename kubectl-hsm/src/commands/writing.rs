@@ -1,17 +1,21 @@
-//! Creating, changing and deleting one secret.
+//! Creating, changing and moving one secret.
 
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use hsm_client::{Code, Condition, Patch, Staleness, wire::HistoryEntry};
-use hsm_core::{Secret, SecretValue};
+use hsm_client::{Code, Condition, Error, Patch, Staleness};
+use hsm_core::{Secret, SecretPath, SecretValue};
 use hsm_input::{Parsed, Syntax, is_key};
 
+use super::{
+    difference,
+    uses::{self, Users},
+};
 use crate::{
     api::{Api, path_of},
     cli::{Consent, Globals, Source, Write},
     input::{self, FILE_LIMIT, advised},
-    output::{note, say},
+    output::{note, notes, say},
     prompt,
 };
 
@@ -22,7 +26,8 @@ pub(super) enum Expect {
 }
 
 pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Result<()> {
-    let Write { name, source, replace, dry_run, diff } = args;
+    let Write { name, source, replace, consent, diff } = args;
+    let dry_run = consent.dry_run;
     ensure!(
         !(replace && expect == Expect::Existing),
         "update always merges; to replace, use `create --replace`"
@@ -40,10 +45,10 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
     let before = if dry_run || diff { api.get(&path).await? } else { None };
     if dry_run || diff {
         ensure!(before.is_some() || expect == Expect::Anything, missing());
-        show_difference(before.as_ref().map(|it| &it.secret), &secret, replace)?;
+        let lines = if replace { difference::of_a_replacement } else { difference::of_a_merge };
+        difference::show(&lines(before.as_ref().map(|it| &it.secret), &secret))?;
     }
-    if dry_run {
-        say!("Dry run: nothing was changed.");
+    if !uses::may_change(api, &path, consent).await? {
         return Ok(());
     }
     say!("Writing secret '{name}'...");
@@ -60,7 +65,7 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
         false => api.patch(&path, &Patch::keys_of(&secret), condition).await,
     };
     ensure!(!written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)), missing());
-    written?;
+    notes(&written?.warnings);
     done(&name, if replace { "replaced" } else { "updated" })
 }
 
@@ -69,27 +74,13 @@ fn done(name: &str, what: &str) -> Result<()> {
     Ok(())
 }
 
-/// Keys only, never a value.
-pub(super) fn show_difference(
-    before: Option<&Secret>,
-    after: &Secret,
-    drops_the_rest: bool,
-) -> Result<()> {
-    for (key, value) in after.iter() {
-        match before.and_then(|before| before.get(key)) {
-            None => say!("+ {key}"),
-            Some(old) if old != value => say!("~ {key}"),
-            Some(_) => {}
-        }
-    }
-    for (key, _) in before
-        .iter()
-        .flat_map(|it| it.iter())
-        .filter(|(key, _)| drops_the_rest && after.get(key).is_none())
-    {
-        say!("- {key}");
-    }
-    Ok(())
+/// For a write on the condition that the path is still as a preview showed it.
+pub(super) fn unless_overtaken<T>(outcome: Result<T, Error>, path: &SecretPath) -> Result<T> {
+    ensure!(
+        !outcome.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)),
+        "someone has changed '{path}' meanwhile, so it is left as it is; run this again to see what it holds now"
+    );
+    Ok(outcome?)
 }
 
 fn gather(source: Source) -> Result<Vec<(String, SecretValue)>> {
@@ -175,40 +166,13 @@ fn guess(bytes: &[u8]) -> Result<Option<Parsed>> {
     Ok(Some(parsed))
 }
 
-pub(super) async fn delete(api: &Api, name: &str, key: Option<String>, force: bool) -> Result<()> {
-    let path = path_of(name)?;
-    if !force {
-        let what = key
-            .as_ref()
-            .map_or("the secret and its history".into(), |key| format!("the key {key}"));
-        let typed = prompt::line(&format!(
-            "This deletes {what} from every device. Type '{name}' to go on: "
-        ))?;
-        ensure!(
-            typed.is_some_and(|typed| typed.trim() == name),
-            "not confirmed, so nothing was deleted; type the name, or give --force"
-        );
-    }
-    say!("Deleting from secret '{name}'...");
-    let warnings = match &key {
-        Some(key) => match api.delete_key(&path, key, Condition::Always).await {
-            Err(error) if error.is(Code::AmbiguousPath) => {
-                api.patch(&path, &Patch::default().remove(key), Condition::Present).await?;
-                Vec::new()
-            }
-            deleted => deleted?.warnings,
-        },
-        None => api.delete(&path, Condition::Always).await?.warnings,
-    };
-    warnings.iter().for_each(|warning| note(warning));
-    match key {
-        Some(key) => say!("Key '{key}' deleted successfully from secret '{name}'."),
-        None => done(name, "deleted")?,
-    }
-    Ok(())
-}
-
-pub(super) async fn rename_key(api: &Api, name: &str, old: &str, new: &str) -> Result<()> {
+pub(super) async fn rename_key(
+    api: &Api,
+    name: &str,
+    old: &str,
+    new: &str,
+    consent: Consent,
+) -> Result<()> {
     let stored = api.fetch(name, Staleness::Refuse).await?;
     let value = stored
         .secret
@@ -219,53 +183,52 @@ pub(super) async fn rename_key(api: &Api, name: &str, old: &str, new: &str) -> R
         "the secret '{name}' has a key {new:?} already; delete it first"
     );
     let patch = Patch::default().remove(old).set(new, value.clone());
-    api.patch(&path_of(name)?, &patch, Condition::unchanged(Some(&stored))).await?;
+    let path = path_of(name)?;
+    if consent.dry_run {
+        say!("+ {new}");
+        say!("- {old}");
+    }
+    if !uses::may_change(api, &path, consent).await? {
+        return Ok(());
+    }
+    notes(&api.patch(&path, &patch, Condition::unchanged(Some(&stored))).await?.warnings);
     say!("Key '{old}' of secret '{name}' renamed to '{new}' successfully.");
     Ok(())
 }
 
-pub(super) async fn copy(api: &Api, from: &str, to: &str) -> Result<()> {
-    let stored = api.fetch(from, Staleness::Refuse).await?;
-    let written = api.put(&path_of(to)?, &stored.secret, Condition::Absent).await;
-    ensure!(
-        !written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)),
-        "the secret '{to}' exists; delete it first, or choose another name"
-    );
-    written?;
+fn taken(name: &str) -> String {
+    format!("the secret '{name}' exists; delete it first, or choose another name")
+}
+
+pub(super) async fn copy(api: &Api, from: &str, to: &str, consent: Consent) -> Result<()> {
+    let (stored, target) = (api.fetch(from, Staleness::Refuse).await?, path_of(to)?);
+    if consent.dry_run {
+        ensure!(api.current(&target).await?.is_none(), taken(to));
+        say!("The secret '{from}' would be copied to '{to}', without its history.");
+    }
+    if !uses::may_change(api, &target, consent).await? {
+        return Ok(());
+    }
+    let written = api.put(&target, &stored.secret, Condition::Absent).await;
+    ensure!(!written.as_ref().is_err_and(|error| error.is(Code::PreconditionFailed)), taken(to));
+    notes(&written?.warnings);
     done(from, &format!("copied to '{to}'"))
 }
 
-pub(super) async fn rename(api: &Api, from: &str, to: &str) -> Result<()> {
-    api.rename(&path_of(from)?, &path_of(to)?).await?;
-    done(from, &format!("moved to '{to}'"))
-}
-
-pub(super) async fn rollback(
-    api: &Api,
-    name: &str,
-    to: Option<String>,
-    consent: Consent,
-) -> Result<()> {
-    let path = path_of(name)?;
-    let history = api.history(&path, Staleness::Refuse).await?.history;
-    let (current, earlier) = history.split_first().context("the answer has no history")?;
-    let is_meant = |it: &&HistoryEntry| {
-        to.as_ref().is_none_or(|to| [it.version.to_string(), it.revision.to_string()].contains(to))
-    };
-    let target = earlier
-        .iter()
-        .find(is_meant)
-        .context("no such earlier revision is kept; `kubectl hsm history` lists those that are")?;
-    say!(
-        "Version {} of '{name}' would give way to the content of version {}, of {}.",
-        current.version,
-        target.version,
-        target.written_at
-    );
-    if consent.given("Roll back?")? {
-        let unchanged = Condition::Revision(current.revision.clone());
-        api.roll_back(&path, target.revision.clone(), unchanged).await?;
-        done(name, "rolled back")?;
+pub(super) async fn rename(api: &Api, from: &str, to: &str, consent: Consent) -> Result<()> {
+    let (source, target, consent) = (path_of(from)?, path_of(to)?, consent.on_a_terminal());
+    if consent.wants_a_preview() {
+        let stored = api.fetch(from, Staleness::Refuse).await?;
+        // A move that was cut short has left a copy there, and is finished now.
+        let there = api.get(&target).await.ok().flatten();
+        ensure!(there.is_none_or(|it| it.secret == stored.secret && from != to), taken(to));
+        say!("The secret '{from}' would move to '{to}', with its history.");
+        Users::of(api, &source).await.show_on_delete()?;
+        Users::of(api, &target).await.show_on_change()?;
+        if !consent.given("Move it?")? {
+            return Ok(());
+        }
     }
-    Ok(())
+    notes(&api.rename(&source, &target).await?.warnings);
+    done(from, &format!("moved to '{to}'"))
 }

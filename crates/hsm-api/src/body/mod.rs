@@ -156,6 +156,10 @@ impl Body {
         serde_json::from_str(&self.0).ok()
     }
 
+    pub(crate) fn parse_or_default<T: DeserializeOwned + Default>(&self) -> Result<T, Failure> {
+        if self.is_empty() { Ok(T::default()) } else { self.parse() }
+    }
+
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         json::parse(&self.0).map_err(malformed)
     }

@@ -83,6 +83,12 @@ async fn admit(
         Need::OnPath(verb) => {
             require(caller, verb, &Named::from_request_parts(&mut parts, &()).await?.0)?
         }
+        Need::AnyOnPath => {
+            let path = &Named::from_request_parts(&mut parts, &()).await?.0;
+            if !caller.may(Verb::Write, path) && !caller.may(Verb::Delete, path) {
+                require(caller, Verb::Read, path)?;
+            }
+        }
         Need::AsAPod => {
             require(caller, Verb::Read, &Named::from_request_parts(&mut parts, &()).await?.0)?
         }

@@ -9,9 +9,12 @@ mod openapi;
 mod pin;
 mod reads;
 mod restore;
+mod revisions;
 mod set;
 mod status;
 mod table;
+mod undo;
+mod uses;
 mod volumes;
 mod watch;
 #[cfg(feature = "console")]

@@ -76,6 +76,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
     let need = match route.need {
         Need::Nothing => "no token".into(),
         Need::Identity | Need::AsAPod => "a token".into(),
+        Need::AnyOnPath => "the right to read, write or delete the path".into(),
         Need::AnyRight => "any right".into(),
         Need::Somewhere(verb) => format!("the right to {verb}"),
         Need::OnPath(verb) => {

@@ -2,12 +2,12 @@
 
 use axum::{extract::State, http::StatusCode};
 use hsm_client::wire::{
-    Base64, Code, History, HistoryEntry, Listing, Metadata, SecretChecksum, SecretData,
-    SecretMetadata,
+    Base64, Code, Listing, Metadata, SecretChecksum, SecretData, SecretMetadata,
 };
-use hsm_core::{SecretPath, Versioned, access::Verb, is_secret_key};
+use hsm_core::{SecretPath, Versioned, access::Verb};
+use hsm_store::Found;
 
-use super::{Shared, Who, unescaped_slash};
+use super::{Shared, Who, revisions, unescaped_slash};
 use crate::{
     envelope::{Answer, Failure, fill, ok, tagged},
     extract::{Named, Options},
@@ -36,17 +36,21 @@ pub(super) async fn secret(
     options: Options,
 ) -> Answer {
     let found = api.store.get_with(&path, options.staleness()).await?;
-    let current = found.secret.ok_or_else(|| not_found(Code::SecretNotFound, &path))?;
-    let data = fill!(SecretData {
-        path: path.to_string(),
-        data: Base64::all_of(&current.secret),
-        metadata: Metadata::of(&current),
-        checksum: current.secret.checksum(),
-        device_count: found.copies,
-        revision: current.revision.into(),
-        stale: found.stale,
-    });
+    let current = found.secret.as_ref().ok_or_else(|| not_found(Code::SecretNotFound, &path))?;
+    let data = secret_data(&path, current, &found);
     tagged(Some(current.revision), ok("This is the secret", data)?)
+}
+
+pub(super) fn secret_data(path: &SecretPath, content: &Versioned, found: &Found) -> SecretData {
+    fill!(SecretData {
+        path: path.to_string(),
+        data: Base64::all_of(&content.secret),
+        metadata: Metadata::of(content),
+        checksum: content.secret.checksum(),
+        device_count: found.copies,
+        revision: content.revision.into(),
+        stale: found.stale,
+    })
 }
 
 pub(super) async fn aspect(
@@ -61,31 +65,17 @@ pub(super) async fn aspect(
         _ => return Err(unescaped_slash()),
     };
     let found = api.store.get_with(&path, options.staleness()).await?;
-    let current = found.secret.ok_or_else(|| not_found(if_absent, &path))?;
+    let current = found.secret.as_ref().ok_or_else(|| not_found(if_absent, &path))?;
     let (path, stale) = (path.to_string(), found.stale);
     let message = &format!("This is the secret's {aspect}");
     let answer = match aspect.as_str() {
         "metadata" => {
-            ok(message, fill!(SecretMetadata { path, metadata: Metadata::of(&current), stale }))
+            ok(message, fill!(SecretMetadata { path, metadata: Metadata::of(current), stale }))
         }
         "checksum" => {
             ok(message, fill!(SecretChecksum { path, checksum: current.secret.checksum(), stale }))
         }
-        _ => ok(message, fill!(History { path, history: history(&current), stale })),
+        _ => ok(message, revisions::history(path, &found)),
     };
     tagged(Some(current.revision), answer?)
-}
-
-fn history(current: &Versioned) -> Vec<HistoryEntry> {
-    let describe = |kept: &Versioned| {
-        let keys = || kept.secret.iter().map(|(key, _)| key.to_owned());
-        fill!(HistoryEntry {
-            revision: kept.revision.into(),
-            version: kept.version,
-            written_at: Metadata::time_of(kept),
-            keys: keys().collect(),
-            unfit_keys: keys().filter(|key| !is_secret_key(key)).collect(),
-        })
-    };
-    std::iter::once(current).chain(&current.history).map(describe).collect()
 }

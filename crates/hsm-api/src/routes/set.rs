@@ -26,6 +26,13 @@ fn invalid(cause: &str) -> Failure {
     Failure::bad_request(Code::InvalidRequest, cause)
 }
 
+fn fixed(setting: &str) -> Failure {
+    let message = format!(
+        "the operator sets this itself; change the chart's value retention.{setting}, or its flag --{setting}"
+    );
+    Failure::new(StatusCode::CONFLICT, Code::SetChangeRefused, message)
+}
+
 async fn carry_out(api: &Shared, caller: Who, change: SetChange) -> Answer {
     api.store.configure(change.clone()).await?;
     tracing::info!(?change, "a change of the set is recorded");
@@ -89,15 +96,24 @@ pub(super) async fn settings(State(api): State<Shared>, caller: Who, body: Body)
     struct Nothing {}
     // A body that is no object has another code than one with a wrong field.
     body.parse::<Nothing>()?;
-    let Settings { policy, history, annex, .. } =
+    let Settings { policy, history, trash_seconds, annex, .. } =
         body.parse().map_err(|it| invalid(it.message()))?;
-    let change = match (policy, history, annex) {
-        (None, Some(count), None) => SetChange::History(count),
-        (None, None, Some(annex)) => SetChange::Annex(patterns(&annex)?),
-        (Some(wire::Policy::Majority), None, None) => SetChange::Policy(Policy::Majority),
-        (Some(wire::Policy::Any), None, None) => SetChange::Policy(Policy::Any),
-        (Some(_), None, None) => return Err(invalid(r#"policy must be "majority" or "any""#)),
-        _ => return Err(invalid(r#"send either "policy" or "history" or "annex""#)),
+    let change = match (policy, history, trash_seconds, annex) {
+        (None, Some(_), None, None) if api.fixed.0 => return Err(fixed("history")),
+        (None, None, Some(_), None) if api.fixed.1 => return Err(fixed("trash")),
+        (None, Some(count), None, None) => SetChange::History(count),
+        (None, None, Some(seconds), None) => SetChange::Trash(seconds),
+        (None, None, None, Some(annex)) => SetChange::Annex(patterns(&annex)?),
+        (Some(policy), None, None, None) => SetChange::Policy(match policy {
+            wire::Policy::Majority => Policy::Majority,
+            wire::Policy::Any => Policy::Any,
+            _ => return Err(invalid(r#"policy must be "majority" or "any""#)),
+        }),
+        _ => {
+            return Err(invalid(
+                r#"send either "policy" or "history" or "trashSeconds" or "annex""#,
+            ));
+        }
     };
     carry_out(&api, caller, change).await
 }

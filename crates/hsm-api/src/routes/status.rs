@@ -115,6 +115,7 @@ fn describe_set(set: &SetConfig, caller: &Caller) -> Set {
         policy,
         write_quorum: set.voters.write_quorum(),
         history: set.history,
+        trash_seconds: set.trash_seconds,
         changing: set.is_changing(),
         restoring: set.restoring.clone(),
         annex: annex.map(ToString::to_string).collect(),

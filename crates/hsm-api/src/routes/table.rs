@@ -11,7 +11,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value};
 
 use self::Need::*;
-use super::{Shared, migration, openapi, pin, reads, restore, set, status, watch, writes};
+use super::{
+    Shared, migration, openapi, pin, reads, restore, revisions, set, status, undo, uses, watch,
+    writes,
+};
 use crate::auth;
 
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +26,8 @@ pub(super) enum Need {
     /// The verb on some path. The handler leaves out the paths that it does not cover.
     Somewhere(Verb),
     OnPath(Verb),
+    /// The right to read, to write or to delete the path.
+    AnyOnPath,
     /// A pod's own token, which may read the path.
     AsAPod,
 }
@@ -106,6 +111,8 @@ pub(super) fn routes() -> Vec<Route> {
         route("GET /openapi.json", Nothing, openapi::document, "getOpenApi", "This document"),
         route("POST /auth/token", Nothing, auth::exchange, "logIn", "Exchange a Kubernetes token for one of this API")
             .takes::<wire::Login>().gives_bare::<wire::Session>(),
+        route("POST /auth/logout", Identity, auth::log_out, "logOut", "Have this replica refuse the token from now on")
+            .gives::<wire::LoggedOut>(),
         route("GET /auth/whoami", Identity, auth::whoami, "getCaller", "The caller and its rights")
             .gives::<wire::Caller>(),
         route("GET /info", Identity, status::about, "getAbout", "The name and version of the API")
@@ -129,13 +136,32 @@ pub(super) fn routes() -> Vec<Route> {
             .takes::<wire::Patch>().gives::<wire::Written>(),
         route("POST /hsm/secrets/{path}/rollback", OnPath(Write), writes::action, "rollBackSecret", "Write an earlier revision again")
             .takes::<wire::Rollback>().gives::<wire::Written>(),
+        route("POST /hsm/secrets/{path}/rollback-key", OnPath(Write), writes::action, "rollBackKey", "Give one key an earlier value again")
+            .takes::<wire::RollbackKey>().gives::<wire::Written>(),
+        route("POST /hsm/secrets/{path}/undelete", OnPath(Write), writes::action, "undeleteSecret", "Bring a deleted secret back")
+            .takes::<wire::Undelete>().gives::<wire::Written>(),
+        route("POST /hsm/secrets/{path}/rotate", OnPath(Write), writes::action, "rotateSecret", "Make generated keys anew")
+            .takes::<wire::Rotate>().gives::<wire::Written>(),
         route("POST /hsm/secrets/{path}/rename", OnPath(Write), writes::action, "renameSecret",
-            "Move a secret. It also needs read and delete here, and write there")
+            "Move a secret with its history. It also needs read and delete here, and write there")
             .takes::<wire::Rename>().gives::<wire::Written>(),
-        route("DELETE /hsm/secrets/{path}", OnPath(Delete), writes::delete, "deleteSecret", "Delete a secret and its history")
+        route("DELETE /hsm/secrets/{path}", OnPath(Delete), writes::delete, "deleteSecret", "Delete a secret, into the trash if the set has one")
             .gives::<wire::Deleted>().statuses(&[200, 206]),
         route("DELETE /hsm/secrets/{path}/{key}", OnPath(Write), writes::delete_key, "deleteKey", "Remove one key")
             .gives::<wire::Deleted>().statuses(&[200, 206]),
+
+        route("GET /hsm/trash", Somewhere(List), revisions::trash, "listTrash", "The deleted secrets that the caller may list and read")
+            .reads(&["prefix", "stale"]).gives::<wire::Trash>(),
+        route("GET /hsm/revisions/{path}", OnPath(Read), revisions::all, "listRevisions", "All that is kept of a path, also if it is deleted")
+            .reads(&["stale"]).gives::<wire::History>(),
+        route("GET /hsm/revisions/{path}/{revision}", OnPath(Read), revisions::one, "getRevision", "One revision, with its values in base64")
+            .reads(&["stale"]).gives::<wire::SecretData>(),
+        route("POST /hsm/destroy/{path}", OnPath(Delete), undo::destroy, "destroy", "Erase a secret, its trash or one revision for good")
+            .takes::<wire::Destroy>().gives::<wire::Destroyed>().statuses(&[200, 206]),
+        route("GET /hsm/current/{path}", AnyOnPath, uses::current, "getCurrent", "The revision that a path holds, for a condition")
+            .gives::<wire::Current>(),
+        route("GET /hsm/uses/{path}", AnyOnPath, uses::list, "listUses", "Who uses a path, and what a change or a delete does to each")
+            .gives::<wire::Uses>(),
 
         route("GET /hsm/status", AnyRight, status::presence, "getPresence", "Which devices answer")
             .gives::<wire::Presence>(),
@@ -149,7 +175,7 @@ pub(super) fn routes() -> Vec<Route> {
             .reads(&["lost"]).gives::<wire::Report>().statuses(&[200, 202]),
         route("POST /hsm/devices/{device}/renew", admin, set::renew, "renewDevice", "Empty a stick, and write its records anew")
             .gives::<wire::Report>(),
-        route("PATCH /hsm/set", admin, set::settings, "configureSet", "Change the policy, the length of histories, or the patterns for the annex")
+        route("PATCH /hsm/set", admin, set::settings, "configureSet", "Change the policy, the length of histories, the time in the trash, or the patterns for the annex")
             .takes::<wire::Settings>().gives::<wire::Report>().statuses(&[200, 202]),
         route("POST /hsm/relocate", admin, set::relocate, "relocate", "Move values to the annex and back for a few seconds, as those patterns say")
             .gives::<wire::Relocated>(),

@@ -32,8 +32,29 @@ pub(super) fn routes() -> Router<Shared> {
         ("icon.svg", "image/svg+xml", include_str!("../../web/icon.svg")),
     ];
     let scripts = scripts![
-        "api", "bytes", "conflict", "devices", "dom", "editor", "history", "import", "keys",
-        "machines", "main", "paths", "rights", "secret", "signin", "tree"
+        "api",
+        "bytes",
+        "changes",
+        "conflict",
+        "contact",
+        "devices",
+        "difference",
+        "dom",
+        "editor",
+        "history",
+        "import",
+        "keys",
+        "machines",
+        "main",
+        "paths",
+        "retention",
+        "revision",
+        "rights",
+        "secret",
+        "signin",
+        "trash",
+        "tree",
+        "uses"
     ];
     let to_console = get(async || (StatusCode::FOUND, [(LOCATION, "/web/")]));
     let mut router = Router::new().route("/", to_console.clone()).route("/web", to_console);

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 
 use axum::{extract::State, http::StatusCode};
-use hsm_client::wire::{
-    self, Base64, Code, Deleted, DeviceResult, Entries, Put, Rename, Rollback, Text,
-};
+use hsm_client::wire::{self, Base64, Code, Deleted, DeviceResult, Entries, Put, Rename, Text};
 use hsm_core::{
     InvalidSecret, Secret, SecretPath, SecretValue, Versioned,
     access::{Caller, Verb},
     limits::NAME_BYTES,
 };
 use hsm_store::{Condition, CopyState, Edit, Error, Patch, Written};
+use jiff::Timestamp;
 
-use super::{Shared, Who, forbidden, require, unescaped_slash};
+use super::{Shared, Who, forbidden, require, revisions, undo, unescaped_slash, uses};
 use crate::{
     AUDIT,
     body::{Body, PutBody, malformed},
@@ -60,6 +59,12 @@ fn edit_of(caller: &Caller, path: &SecretPath, put: Put) -> Result<Edit, Failure
     Ok(Edit::Import(Versioned::imported(secret, version, written_at_ms).into()))
 }
 
+fn unkept(written: &Written) -> impl Iterator<Item = String> {
+    let warning = "this can't be taken back in full: what the path held, or had in the trash, is too \
+                   large to keep beside it, or could not be read";
+    written.unkept.then(|| warning.into()).into_iter()
+}
+
 fn report_written(status: StatusCode, path: &SecretPath, written: &Written) -> Answer {
     let current = written.secret.as_deref();
     let data = fill!(wire::Written {
@@ -67,6 +72,7 @@ fn report_written(status: StatusCode, path: &SecretPath, written: &Written) -> A
         keys: current.map_or(0, |it| it.secret.iter().len()),
         revision: current.map(|it| it.revision.into()).unwrap_or_default(),
         changed: written.changed,
+        warnings: unkept(written).collect(),
     });
     tagged(current.map(|it| it.revision), success(status, "The secret is written", data))
 }
@@ -117,11 +123,16 @@ pub(super) async fn action(
     Precondition(condition): Precondition,
     body: Body,
 ) -> Answer {
+    if let Some(edit) = undo::edit_of(&action, &body)? {
+        return report_written(
+            StatusCode::OK,
+            &path,
+            &api.store.write(&path, edit, condition).await?,
+        );
+    }
     match action.as_str() {
-        "rollback" => {
-            let revision =
-                body.parse::<Rollback>()?.revision.as_str().parse().map_err(malformed)?;
-            let written = api.store.write(&path, Edit::Rollback(revision), condition).await?;
+        "rotate" => {
+            let written = uses::rotate(&api, &path, body.parse_or_default()?, condition).await?;
             report_written(StatusCode::OK, &path, &written)
         }
         "rename" if condition != Condition::Always => Err(Failure::bad_request(
@@ -154,8 +165,17 @@ pub(super) async fn delete(
     Named(path, _): Named,
     Precondition(condition): Precondition,
 ) -> Answer {
-    api.store.write(&path, Edit::Delete, condition).await?;
-    let (status, data) = device_results(&api, &path).await;
+    let written = api.store.write(&path, Edit::Delete, condition).await?;
+    let (status, mut data) = device_results(&api, &path).await;
+    data.warnings.extend(unkept(&written));
+    if written.changed
+        && !written.unkept
+        && let Some(set) = api.store.last_report().await.ok().and_then(|it| it.set)
+        && set.trash_seconds > 0
+    {
+        let now_ms = Timestamp::now().as_millisecond().unsigned_abs();
+        data.expires_at = Some(revisions::time(set.trash_expiry_ms(now_ms)));
+    }
     Ok(success(status, "The secret is deleted", data))
 }
 
@@ -178,11 +198,12 @@ pub(super) async fn delete_key(
     let written = api.store.write(&path, Edit::DeleteKey(key.clone()), condition).await?;
     let (status, mut data) = device_results(&api, &path).await;
     data.key = Some(key);
+    data.warnings.extend(unkept(&written));
     tagged(written.secret.map(|it| it.revision), success(status, "The key is deleted", data))
 }
 
 /// The change is acknowledged by now. This says which members have yet to catch up with it.
-async fn device_results(api: &Shared, path: &SecretPath) -> (StatusCode, Deleted) {
+pub(super) async fn device_results(api: &Shared, path: &SecretPath) -> (StatusCode, Deleted) {
     let mut deleted = fill!(Deleted { path: path.to_string() });
     for (device, state) in api.store.copies(path).await.unwrap_or_default() {
         let error = match state {

@@ -7,6 +7,7 @@ mod secrets;
 mod session;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod volumes;
 mod watch;
 

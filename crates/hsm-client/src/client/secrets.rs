@@ -62,7 +62,7 @@ impl Stored {
         Versioned::imported(self.secret.clone(), self.version, self.written_at_ms)
     }
 
-    fn from_wire(answer: SecretData) -> Option<Self> {
+    pub(super) fn from_wire(answer: SecretData) -> Option<Self> {
         let SecretData { data, metadata, revision, device_count: copies, stale, .. } = answer;
         let (metadata, origin) = metadata.split();
         let (version, written_at_ms) = origin?;
@@ -80,13 +80,13 @@ impl Condition {
 }
 
 impl Staleness {
-    fn query(self) -> Query {
+    pub(super) fn query(self) -> Query {
         let stale = (self != Self::BySet).then_some(self == Self::Accept);
         Query { stale, ..Query::default() }
     }
 }
 
-fn on_secret(method: Method, path: &SecretPath) -> Call {
+pub(super) fn on_secret(method: Method, path: &SecretPath) -> Call {
     Call::new(method, "/hsm/secrets").segment(path.as_str())
 }
 
@@ -158,13 +158,13 @@ impl Client {
         self.call(call.body(&Rollback { revision })).await
     }
 
-    /// Moves a secret to a path that holds none.
+    /// Moves a secret, with its history, to a path that holds none.
     pub async fn rename(&self, from: &SecretPath, to: &SecretPath) -> Result<Written, Error> {
         let body = Rename { to: to.to_string() };
         self.call(on_secret(Method::POST, from).segment("rename").body(&body)).await
     }
 
-    /// Deletes a secret. An absent one is no error.
+    /// Deletes a secret, into the trash if the set has one. An absent one is no error.
     pub async fn delete(&self, path: &SecretPath, condition: Condition) -> Result<Deleted, Error> {
         self.call(on_secret(Method::DELETE, path).only_if(condition)).await
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hsm_core::SecretPath;
+use jiff::{Span, SpanRelativeTo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,9 +19,27 @@ pub struct Settings {
     /// How many earlier revisions of a path to keep.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<u32>,
+    /// How long to keep a deleted secret. What was deleted longer ago is erased at once.
+    #[serde(default, rename = "trashSeconds", skip_serializing_if = "Option::is_none")]
+    pub trash_seconds: Option<u32>,
     /// The patterns of all paths whose values the sticks may leave to their nodes' disks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub annex: Option<Vec<String>>,
+}
+
+/// Text that is no time for the trash.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("write it like 30d or 12h, or 0 for no trash")]
+#[non_exhaustive]
+pub struct InvalidTime;
+
+impl Settings {
+    /// The seconds in a time such as `30d`, for [`Settings::trash_seconds`].
+    pub fn parse_time(text: &str) -> Result<u32, InvalidTime> {
+        let span = if text == "0" { Ok(Span::new()) } else { text.parse() };
+        let time = span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()));
+        time.ok().and_then(|it| it.as_secs().try_into().ok()).ok_or(InvalidTime)
+    }
 }
 
 /// How far moving values to the annex, or back, has come.

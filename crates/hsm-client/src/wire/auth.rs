@@ -25,6 +25,15 @@ pub struct Session {
     pub token_type: String,
 }
 
+/// The end of a login.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LoggedOut {
+    /// False for the operator's static token, which stays valid.
+    pub revoked: bool,
+}
+
 /// Who is calling, and what they may do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[non_exhaustive]

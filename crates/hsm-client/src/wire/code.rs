@@ -59,6 +59,10 @@ words! {
         NoRoom = "no_room",
         /// The devices in reach are not this installation's set.
         NoSet = "no_set",
+        /// No resource generates such a key at the path.
+        NotGenerated = "not_generated",
+        /// The path has no such deleted secret.
+        NotInTrash = "not_in_trash",
         /// The Go operator's layout is read-only.
         NotMigrated = "not_migrated",
         /// No replica owns the devices.
@@ -81,6 +85,8 @@ words! {
         PreconditionFailed = "precondition_failed",
         /// A restore has not ended.
         Restoring = "restoring",
+        /// The revision to erase is what the path holds.
+        RevisionIsCurrent = "revision_is_current",
         /// No such revision is kept.
         RevisionNotFound = "revision_not_found",
         /// There is no such route.

@@ -99,6 +99,9 @@ pub struct Set {
     pub write_quorum: usize,
     /// How many earlier revisions of a path are kept.
     pub history: u32,
+    /// How long a deleted secret can be brought back.
+    #[serde(default)]
+    pub trash_seconds: u32,
     /// Whether a change of members or of the policy is under way.
     pub changing: bool,
     /// The id of a restore that has not ended.

@@ -68,12 +68,14 @@ mod devices;
 mod envelope;
 mod metadata;
 mod reads;
+mod undo;
+mod uses;
 mod values;
 #[doc(hidden)]
 pub mod volumes;
 mod writes;
 
 pub use self::{
-    admin::*, auth::*, code::*, devices::*, envelope::*, metadata::*, reads::*, values::*,
-    writes::*,
+    admin::*, auth::*, code::*, devices::*, envelope::*, metadata::*, reads::*, undo::*, uses::*,
+    values::*, writes::*,
 };

@@ -64,6 +64,9 @@ pub struct History {
     pub path: String,
     /// The current one, and then earlier ones, newest first.
     pub history: Vec<HistoryEntry>,
+    /// Whether the secret is deleted, so that none of them is current.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
     /// Whether a newer write or a delete may be out of sight.
     #[serde(default)]
     pub stale: bool,
@@ -85,6 +88,18 @@ pub struct HistoryEntry {
     /// Those of them that no Kubernetes Secret can have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfit_keys: Vec<String>,
+    /// A number for the value of each key. Within one answer, equal values have the same.
+    #[serde(default)]
+    pub value_ids: BTreeMap<String, usize>,
+    /// Its metadata.
+    #[serde(default)]
+    pub metadata: Metadata,
+    /// When the secret was deleted with this content, if it is in the trash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<String>,
+    /// When it is then erased, with all that are earlier.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
 }
 
 /// The paths that hold a secret, and that the caller may list.

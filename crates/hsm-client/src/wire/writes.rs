@@ -72,6 +72,9 @@ pub struct Written {
     pub revision: Revision,
     /// Whether that differs from what it held.
     pub changed: bool,
+    /// A sentence if what it held is not kept, though the set's settings would keep it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// An acknowledged delete, and the members that have yet to catch up with it.
@@ -88,7 +91,10 @@ pub struct Deleted {
     pub devices: usize,
     /// Each member, by its name.
     pub device_results: BTreeMap<String, DeviceResult>,
-    /// A sentence for each that is behind.
+    /// Until when the secret can be brought back, if it is in the trash now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
+    /// A sentence for each that is behind, and one if the secret did not fit the trash.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }

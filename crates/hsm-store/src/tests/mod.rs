@@ -8,3 +8,4 @@ mod recovery;
 mod replicas;
 mod restoring;
 mod simulation;
+mod trash;

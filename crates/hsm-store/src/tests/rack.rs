@@ -21,6 +21,8 @@ pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(super) struct Rack(Arc<Mutex<Shelf>>);
 
 pub(super) struct Shelf {
+    /// Whether a new set has the usual history and trash.
+    pub(super) undoes: bool,
     pub(super) rng: Rng,
     pub(super) sticks: Vec<Stick>,
     /// In how many calls of a thousand the network misbehaves.
@@ -219,6 +221,7 @@ impl Rack {
             leap: Duration::ZERO,
             skew_ms: 1000,
             binding: None,
+            undoes: false,
             began: Instant::now(),
         };
         for _ in 0..devices {
@@ -313,6 +316,10 @@ impl Rack {
             let skew = Duration::from_millis(shelf.rng.u64(..=most));
             builder.seed =
                 Seed::new(shelf.rng.u64(..), SetId::from_bytes(shelf.random()), "key".into());
+            if shelf.undoes {
+                builder.seed =
+                    builder.seed.keeping(crate::driver::HISTORY, crate::driver::TRASH_SECONDS);
+            }
             builder.clock = Box::new(move || {
                 let shelf = rack.shelf();
                 (DAY + skew + shelf.leap + shelf.began.elapsed()).as_millis() as u64

@@ -32,7 +32,12 @@ fn any_record() -> impl Strategy<Value = Record> {
     });
     let with_history = (secret.clone(), secret.clone())
         .prop_map(|(new, old)| new.with_history(old.secret().unwrap(), 3));
-    prop_oneof![3 => secret, 1 => with_history, 1 => tombstone, 1 => set]
+    let trash = (tombstone.clone(), secret.clone(), any::<u64>()).prop_map(|(bare, old, at)| {
+        let mut deleted = old.secret().unwrap().alone();
+        deleted.deleted_at_ms = Some(at);
+        bare.with_earlier(&[deleted])
+    });
+    prop_oneof![3 => secret, 1 => with_history, 1 => tombstone, 1 => trash, 1 => set]
 }
 
 proptest! {
@@ -110,8 +115,8 @@ fn a_false_length_is_refused_before_anything_is_allocated() {
 
 #[test]
 fn a_list_of_a_million_empty_entries_is_refused_before_it_is_built() {
-    // Revisions in a secret, and lost devices in the set.
-    for (field, entry) in [(0x12, 0x5a), (0x22, 0x32)] {
+    // Revisions in a secret and in a tombstone, and lost devices in the set.
+    for (field, entry) in [(0x12, 0x5a), (0x1a, 0x5a), (0x22, 0x32)] {
         let mut body = vec![field];
         prost::encoding::encode_varint(2_000_000, &mut body);
         body.extend([entry, 0].repeat(1_000_000));

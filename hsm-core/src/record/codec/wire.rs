@@ -65,14 +65,19 @@ struct WireSecret {
     source: String,
     #[prost(message, repeated, tag = "11")]
     history: Vec<WireSecret>,
+    #[prost(uint64, optional, tag = "12")]
+    deleted_at_ms: Option<u64>,
 }
 
 #[derive(Message)]
+#[prost(skip_debug)]
 struct WireTombstone {
     #[prost(uint64, tag = "1")]
     version: u64,
     #[prost(uint64, tag = "2")]
     deleted_at_ms: u64,
+    #[prost(message, repeated, tag = "11")]
+    trash: Vec<WireSecret>,
 }
 
 #[derive(Message)]
@@ -100,6 +105,8 @@ struct WireSet {
     losses: u32,
     #[prost(string, repeated, tag = "11")]
     annex: Vec<String>,
+    #[prost(uint32, tag = "12")]
+    trash_seconds: u32,
 }
 
 #[derive(Message)]
@@ -115,7 +122,7 @@ struct WireGroup {
 pub(super) fn check_shape(body: &[u8]) -> Option<()> {
     let (mut revisions, mut set_bytes) = (0, 0);
     each_message(body, |tag, message| match tag {
-        2 => each_message(message, |tag, earlier| {
+        2 | 3 => each_message(message, |tag, earlier| {
             revisions += usize::from(tag == 11);
             if tag == 11 {
                 each_message(earlier, |tag, _| (tag != 11).then_some(()))
@@ -152,8 +159,9 @@ impl From<&Record> for WireRecord {
         match &record.body {
             Body::Secret(versioned) => wire.secret = Some(versioned.as_ref().into()),
             Body::Set(config) => wire.set = Some(config.as_ref().into()),
-            &Body::Tombstone { version, deleted_at_ms } => {
-                wire.tombstone = Some(WireTombstone { version, deleted_at_ms });
+            &Body::Tombstone { version, deleted_at_ms, ref trash } => {
+                let trash = trash.iter().map(WireSecret::from).collect();
+                wire.tombstone = Some(WireTombstone { version, deleted_at_ms, trash });
             }
         }
         wire
@@ -179,8 +187,10 @@ impl WireRecord {
                 }
                 Body::Secret(Arc::new(secret.try_into()?))
             }
-            (RecordKey::Path(_), None, Some(WireTombstone { version, deleted_at_ms }), None) => {
-                Body::Tombstone { version, deleted_at_ms }
+            (RecordKey::Path(_), None, Some(tombstone), None) => {
+                let WireTombstone { version, deleted_at_ms, trash } = tombstone;
+                let trash = trash.into_iter().map(Versioned::try_from).collect::<Result<_, _>>()?;
+                Body::Tombstone { version, deleted_at_ms, trash }
             }
             (RecordKey::Set, None, None, Some(set)) => {
                 Body::Set(Arc::new(SetConfig { format, ..set.try_into()? }))
@@ -207,6 +217,7 @@ impl From<&Versioned> for WireSecret {
             created_at,
             source,
             history: versioned.history.iter().map(Self::from).collect(),
+            deleted_at_ms: versioned.deleted_at_ms,
         }
     }
 }
@@ -225,6 +236,7 @@ impl TryFrom<WireSecret> for Versioned {
             revision: Revision(Stamp::from_bytes(&wire.revision).ok_or(Malformed("revision"))?),
             version: wire.version,
             written_at_ms: wire.written_at_ms,
+            deleted_at_ms: wire.deleted_at_ms,
             history: wire.history.into_iter().map(Self::try_from).collect::<Result<_, _>>()?,
         })
     }
@@ -240,6 +252,7 @@ impl From<&SetConfig> for WireSet {
             joining: config.joining.map(|id| id.as_bytes().into()),
             lost: encode_ids(&config.lost),
             history: config.history,
+            trash_seconds: config.trash_seconds,
             migrating: config.migrating,
             restoring: config.restoring.clone(),
             losses: config.losses,
@@ -260,6 +273,7 @@ impl TryFrom<WireSet> for SetConfig {
             joining: decode_ids(wire.joining.as_slice())?.pop_first(),
             lost: decode_ids(&wire.lost)?,
             history: wire.history,
+            trash_seconds: wire.trash_seconds,
             migrating: wire.migrating,
             format: RecordFormat::V1,
             restoring: wire.restoring,

@@ -1,13 +1,15 @@
-//! What the console shows of the cluster.
+//! What the API shows of the cluster.
 
 mod machines;
+mod rotation;
 mod uses;
+mod writers;
 
 use std::{fmt::Debug, time::Duration};
 
 use async_trait::async_trait;
 use hsm_core::{
-    SecretPath,
+    Secret, SecretPath, SecretValue,
     overview::{Machine, Overview, OverviewError, Use},
 };
 use kube::{Api, Client, api::ListParams};
@@ -35,6 +37,16 @@ impl ClusterOverview {
 impl Overview for ClusterOverview {
     async fn uses(&self, path: &SecretPath) -> Result<Vec<Use>, OverviewError> {
         in_time(uses::find(&self.client, &self.options, path)).await
+    }
+
+    async fn generate(
+        &self,
+        path: &SecretPath,
+        keys: &[String],
+        stored: &Secret,
+    ) -> Result<Vec<(String, SecretValue)>, OverviewError> {
+        let recipes = in_time(rotation::recipes(&self.client, &self.options, path)).await?;
+        rotation::make(rotation::choose(recipes, path, keys)?, stored.clone()).await
     }
 
     async fn machines(&self) -> Result<Vec<Machine>, OverviewError> {

@@ -138,7 +138,7 @@ async fn store(
         found.secret.as_deref(),
         context.resources.state_filter(|it| it.spec.path == resource.spec.path),
     );
-    let Some(wanted) = plan(resource, &claimants, content, stored.map(|it| &it.secret))? else {
+    let Some(wanted) = plan(resource, &claimants, content, stored)? else {
         return Ok(true);
     };
     let condition = stored.map_or(Condition::Absent, |it| Condition::Revision(it.revision));

@@ -3,7 +3,7 @@
 use std::{error::Error, fmt::Debug};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hsm_core::SecretValue;
+use hsm_core::{Secret, SecretValue};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use rsa::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
 use ssh_key::{private, public};
@@ -18,8 +18,25 @@ const LETTERS_AND_DIGITS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrst
 /// A value, and then its public half if it has one.
 type Made = Result<Vec<SecretValue>, Box<dyn Error + Send + Sync>>;
 
-/// A new value for each of a key's names. It may take seconds.
-pub(crate) fn make(key: &GeneratedKey) -> Result<Vec<(String, SecretValue)>, ReconcileError> {
+/// New values for these keys, and the stored ones for their previous keys. It may take seconds.
+pub(crate) fn renew(
+    keys: &[GeneratedKey],
+    stored: Option<&Secret>,
+) -> Result<Vec<(String, SecretValue)>, ReconcileError> {
+    let mut values = Vec::new();
+    for key in keys {
+        let made = make(key)?;
+        let stored = stored.filter(|it| it.get(&key.key).is_some());
+        for ((name, new), previous) in made.iter().zip(key.previous_names()) {
+            values.push((previous, stored.and_then(|it| it.get(name)).unwrap_or(new).clone()));
+        }
+        values.extend(made);
+    }
+    Ok(values)
+}
+
+/// A new value for each of a key's names.
+fn make(key: &GeneratedKey) -> Result<Vec<(String, SecretValue)>, ReconcileError> {
     key.check()?;
     let length = key.length.unwrap_or(32) as usize;
     let made = match key.kind.unwrap_or_default() {

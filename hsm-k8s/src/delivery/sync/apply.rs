@@ -124,12 +124,13 @@ async fn reconcile(
     let checksum_before = resource.status.as_ref().and_then(|it| it.secret_checksum.clone());
     let now = Timestamp::now();
     let mut status = finding.into_status(resource, secret, now);
-    if let Some(Generated { keys, next_rotation }) = generated {
+    if let Some(Generated { keys, next_rotation, next_copy }) = generated {
         status.next_rotation_time = next_rotation.map(Time);
         let until = |due: Timestamp| {
             due.duration_since(now).try_into().unwrap_or(Duration::ZERO).min(LONGEST_WAIT)
         };
-        pause = pause.into_iter().chain(next_rotation.map(until)).min();
+        pause =
+            pause.into_iter().chain(next_rotation.into_iter().chain(next_copy).map(until)).min();
         notices.extend((!keys.is_empty()).then(|| {
             Notice::normal("Generated", format!("new values are stored for {}", keys.join(", ")))
         }));

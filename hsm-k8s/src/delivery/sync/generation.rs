@@ -1,9 +1,6 @@
 //! Making the keys that are not there yet, or are due.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeSet, time::SystemTime};
 
 use hsm_core::{SecretPath, SetConfig, Versioned, is_dns_name};
 use hsm_resources::rules::GENERATED_AT;
@@ -14,11 +11,12 @@ use k8s_openapi::api::core::v1::Secret;
 use super::{
     Context, fields,
     origin::{self, Origin},
-    spec::{self, rotation},
+    schedule::{Due, generated_at, whole_seconds},
+    spec,
     status::{Finding, SyncStatus},
 };
 use crate::{
-    Generate, GeneratedKey, HSMSecret,
+    Generate, HSMSecret,
     access::guarded_store::Writable,
     delivery::{agreement::accepts, recipes::generate},
     runtime::{error::ReconcileError, known::Key},
@@ -28,6 +26,8 @@ use crate::{
 pub(super) struct Generated {
     pub(super) keys: Vec<String>,
     pub(super) next_rotation: Option<Timestamp>,
+    /// When a previous value has had its time.
+    pub(super) next_copy: Option<Timestamp>,
 }
 
 /// Keys are about to be made.
@@ -59,22 +59,6 @@ impl Intent<'_> {
     }
 }
 
-fn since(stored: &Versioned) -> Timestamp {
-    let noted =
-        stored.secret.metadata().labels.get(GENERATED_AT).and_then(|text| text.parse().ok());
-    noted.unwrap_or_else(|| whole_seconds(stored.written_at()))
-}
-
-fn whole_seconds(time: SystemTime) -> Timestamp {
-    Timestamp::try_from(time)
-        .and_then(|it| Timestamp::from_second(it.as_second()))
-        .unwrap_or_default()
-}
-
-fn after(time: Timestamp, every: Duration) -> Timestamp {
-    time.checked_add(every).unwrap_or(Timestamp::MAX)
-}
-
 /// The write is conditional on the revision that was read, so two replicas can't both generate a password.
 pub(super) async fn ensure(
     context: &Context,
@@ -83,7 +67,9 @@ pub(super) async fn ensure(
     target: &Writable<'_>,
     generate: &Generate,
 ) -> Result<Generated, Finding> {
-    let (path, every) = (target.path(), rotation(generate).map_err(ReconcileError::from)?);
+    let path = target.path();
+    let due_at =
+        |now, stored: Option<&_>| Due::at(now, generate, stored).map_err(ReconcileError::from);
     let unproven = |error| {
         let step = format!("nothing is generated while the devices can't prove what {path} holds");
         ReconcileError::failed(step, error)
@@ -91,14 +77,9 @@ pub(super) async fn ensure(
     for _ in 0..3 {
         let found = target.current().await.map_err(unproven)?;
         let (stored, now) = (found.secret.as_deref(), whole_seconds(SystemTime::now()));
-        let next_rotation = every.zip(stored).map(|(every, stored)| after(since(stored), every));
-        let is_due = next_rotation.is_some_and(|due| due <= now);
-        let is_wanted = |it: &&GeneratedKey| {
-            is_due || stored.is_none_or(|stored| stored.secret.get(&it.key).is_none())
-        };
-        let wanted: Vec<_> = generate.keys.iter().filter(is_wanted).cloned().collect();
-        if wanted.is_empty() {
-            return Ok(Generated { keys: Vec::new(), next_rotation });
+        let Due { keys: wanted, rotates, copies, next_rotation, next_copy } = due_at(now, stored)?;
+        if wanted.is_empty() && copies.is_empty() {
+            return Ok(Generated { keys: Vec::new(), next_rotation, next_copy });
         }
         let Some(set) = found.set.as_deref() else {
             return Err(ReconcileError::blocked("nothing is generated on devices that hold no set yet, as they may be the wrong ones; restore a backup, or write or migrate any secret first").into());
@@ -107,30 +88,24 @@ pub(super) async fn ensure(
         if set.restoring.is_some() {
             return Err(Finding::restoring());
         }
-        let intent = Intent { path, set, stored, rotates: is_due };
+        let intent = Intent { path, set, stored, rotates };
         if let Some(secret) = existing {
             intent.check(resource, secret).map_err(|it| Finding::of(SyncStatus::OutOfSync, &it))?;
         }
         check_other_readers(context, resource, &intent).await?;
-        // Adding one key does not put off the rotation of the others.
-        let began = stored.filter(|_| wanted.len() < generate.keys.len()).map_or(now, since);
         let keys = wanted.iter().map(|it| it.key.clone()).collect();
-        let values = context
-            .compute(move || wanted.iter().map(generate::make).collect::<Result<Vec<_>, _>>())
-            .await?;
+        let before = stored.map(|it| it.secret.clone());
+        let values = context.compute(move || generate::renew(&wanted, before.as_ref())).await?;
+        // The store gives each key that changes a time of its own.
         let mut metadata = stored.map(|it| it.secret.metadata().clone()).unwrap_or_default();
-        metadata.labels.insert(GENERATED_AT.into(), began.to_string());
-        let patch = values
-            .into_iter()
-            .flatten()
-            .fold(Patch::default(), |patch, (key, value)| patch.set(key, value));
+        metadata.labels.insert(GENERATED_AT.into(), stored.map_or(now, generated_at).to_string());
+        let values = values.into_iter().chain(copies);
+        let patch = values.fold(Patch::default(), |patch, (key, value)| patch.set(key, value));
         let condition = stored.map_or(Condition::Absent, |it| Condition::Revision(it.revision));
         match target.write(Edit::Patch(patch.metadata(metadata)), condition).await {
-            Ok(_) => {
-                return Ok(Generated {
-                    keys,
-                    next_rotation: every.map(|every| after(began, every)),
-                });
+            Ok(written) => {
+                let Due { next_rotation, next_copy, .. } = due_at(now, written.secret.as_deref())?;
+                return Ok(Generated { keys, next_rotation, next_copy });
             }
             Err(Error::ConditionFailed { .. } | Error::OutcomeUnknown | Error::Fenced) => {}
             Err(error) => {

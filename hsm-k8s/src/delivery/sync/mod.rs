@@ -11,6 +11,7 @@ mod merge;
 mod needs;
 mod origin;
 mod plan;
+mod schedule;
 mod spec;
 mod status;
 #[cfg(test)]

@@ -94,11 +94,23 @@ fn check_generate(generate: &Generate) -> Result<(), Invalid> {
     for key in &generate.keys {
         key.check()?;
         Invalid::unless(
-            key.names().into_iter().all(|name| names.insert(name)),
+            key.names().into_iter().chain(key.previous_names()).all(|name| names.insert(name)),
             "generate makes one key twice; rename one",
         )?;
     }
-    rotation(generate).map(drop)
+    overlap(generate).and(rotation(generate)).map(drop)
+}
+
+/// How long a previous value stays, unless that is until the next rotation.
+pub(super) fn overlap(generate: &Generate) -> Result<Option<Duration>, Invalid> {
+    if generate.keep_previous_for.is_empty() {
+        return Ok(None);
+    }
+    Invalid::unless(
+        generate.keys.iter().any(|key| !key.previous_key.is_empty()),
+        "generate.keepPreviousFor needs a key with a previousKey",
+    )?;
+    duration("generate.keepPreviousFor", &generate.keep_previous_for).map(Some)
 }
 
 pub(super) fn rotation(generate: &Generate) -> Result<Option<Duration>, Invalid> {

@@ -1,40 +1,15 @@
-//! The resources that use a secret, and the machines.
+//! The machines.
 
-use axum::{extract::State, http::StatusCode};
-use hsm_client::wire::Code;
-use hsm_core::overview::{Machine, Overview, OverviewError, Use};
+use axum::extract::State;
+use hsm_core::overview::Machine;
 use serde_json::{Value, json};
 
 use crate::{
     body::Body,
-    envelope::{Answer, Failure, ok},
-    extract::{Named, Segments},
-    routes::Shared,
+    envelope::{Answer, ok},
+    extract::Segments,
+    routes::{Shared, uses::overview},
 };
-
-fn overview(api: &Shared) -> Result<&dyn Overview, Failure> {
-    let message = "this operator has no cluster to ask; start it with a kubeconfig";
-    api.overview
-        .as_deref()
-        .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, Code::NoCluster, message))
-}
-
-impl From<OverviewError> for Failure {
-    fn from(error: OverviewError) -> Self {
-        let (status, code) = match error {
-            OverviewError::Changed => (StatusCode::PRECONDITION_FAILED, Code::PreconditionFailed),
-            OverviewError::Refused(_) => (StatusCode::CONFLICT, Code::ApprovalRefused),
-            _ => (StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
-        };
-        Self::new(status, code, error)
-    }
-}
-
-pub(super) async fn uses(State(api): State<Shared>, Named(path, _): Named) -> Answer {
-    let describe = |Use { kind, namespace, name, purpose, trouble, .. }| json!({ "kind": kind, "namespace": namespace, "name": name, "purpose": purpose, "trouble": trouble });
-    let uses = overview(&api)?.uses(&path).await?;
-    ok("These name the secret", Value::from_iter(uses.into_iter().map(describe)))
-}
 
 pub(super) async fn machines(State(api): State<Shared>) -> Answer {
     let describe = |Machine { name, version, stage, identity, address, paths, pcrs, .. }| {

@@ -8,17 +8,12 @@ use axum::{
     middleware::from_fn_with_state,
     routing::{get, post},
 };
-use hsm_core::access::Verb::{Approve, Read, Write};
+use hsm_core::access::Verb::{Approve, Write};
 
-use super::{
-    Need::{OnPath, Somewhere},
-    Shared,
-    guard::guard,
-};
+use super::{Need::Somewhere, Shared, guard::guard};
 
 pub(super) fn routes(api: &Shared) -> Router<Shared> {
     let routes = [
-        ("uses/{path}", OnPath(Read), get(cluster::uses)),
         ("machines", Somewhere(Approve), get(cluster::machines)),
         ("machines/{name}", Somewhere(Approve), post(cluster::approve)),
         ("files/keys", Somewhere(Write), post(files::keys)),

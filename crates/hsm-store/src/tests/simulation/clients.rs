@@ -1,6 +1,7 @@
 //! Clients that send random requests to operators that may be killed under them.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -10,7 +11,7 @@ use hsm_core::{Revision, Versioned};
 use tokio::{sync::Notify, time::sleep};
 
 use super::{
-    history::{Entry, Op, Value},
+    history::{Entry, Op, Value, undeleted},
     plot::Plot,
 };
 use crate::{
@@ -49,6 +50,10 @@ struct Log {
     fillers: Vec<String>,
     /// For each path, the last value that anyone saw, and its revision.
     seen: [Option<(Value, Revision)>; PATHS.len()],
+    /// For each path, the values that anyone saw, with their first revisions.
+    revisions: [BTreeMap<Value, Revision>; PATHS.len()],
+    /// The values that someone has tried to undelete. That is tried only once.
+    recalled: Vec<Value>,
 }
 
 impl Clients {
@@ -130,7 +135,13 @@ impl Clients {
             let longest_pause = rng.choice([1, 20, 800]).unwrap();
             sleep(Duration::from_millis(rng.u64(..longest_pause))).await;
             let at = rng.usize(..PATHS.len());
-            match rng.u8(..10) {
+            match rng.u8(..if self.plot.undoes { 14 } else { 10 }) {
+                10 => drop(
+                    self.on_operator(&mut rng, async |store| self.read_trash(&store, at).await)
+                        .await,
+                ),
+                11 | 12 => self.undelete(&mut rng, at).await,
+                13 => self.destroy(&mut rng, at).await,
                 0..4 => drop(
                     self.on_operator(&mut rng, async |store| self.read(&store, at).await).await,
                 ),
@@ -143,6 +154,9 @@ impl Clients {
     pub(super) async fn read_all(&self, store: &Store) {
         for at in 0..PATHS.len() {
             self.read(store, at).await.unwrap();
+            if self.plot.undoes {
+                self.read_trash(store, at).await.unwrap();
+            }
         }
         self.list(store).await.unwrap();
     }
@@ -193,8 +207,62 @@ impl Clients {
         }
     }
 
+    /// Looks for each value that it finds there, and for the last few that anyone saw.
+    async fn read_trash(&self, store: &Store, at: usize) -> Result<(), Error> {
+        let began = self.moment();
+        let found = store.get_with_trash(&path(PATHS[at]), Staleness::Refuse).await?;
+        let deleted = found.revisions().filter(|it| it.deleted_at_ms.is_some());
+        let there = Vec::from_iter(deleted.map(|it| self.identify(at, it)));
+        let known = Vec::from_iter(self.log().revisions[at].keys().rev().take(2).copied());
+        for value in there.iter().take(2).chain(&known) {
+            self.record(at, Op::InTrash(*value, there.contains(value)), began, false);
+        }
+        Ok(())
+    }
+
+    async fn undelete(&self, rng: &mut Rng, at: usize) {
+        let Some((value, revision)) = ({
+            let Log { revisions, recalled, .. } = &mut *self.log();
+            let untried = revisions[at].iter().rev().filter(|it| !recalled.contains(it.0));
+            let chosen = untried.map(|(value, revision)| (*value, *revision)).nth(rng.usize(..2));
+            chosen.inspect(|(value, _)| recalled.push(*value))
+        }) else {
+            return;
+        };
+        let (began, edit) = (self.moment(), Edit::Undelete(Some(revision)));
+        let write =
+            async |store: Store| store.write(&path(PATHS[at]), edit, Condition::Always).await;
+        match self.on_operator(rng, write).await {
+            Ok(written) => {
+                assert_eq!(self.note(at, written.secret.as_deref()), undeleted(value));
+                self.record(at, Op::Undeleted(value), began, false);
+            }
+            Err(Error::OutcomeUnknown) => self.record(at, Op::Undeleted(value), began, true),
+            Err(Error::NotInTrash) => self.record(at, Op::InTrash(value, false), began, false),
+            Err(_) => {}
+        }
+    }
+
+    async fn destroy(&self, rng: &mut Rng, at: usize) {
+        let began = self.moment();
+        let write = async |store: Store| {
+            store.write(&path(PATHS[at]), Edit::Destroy, Condition::Always).await
+        };
+        match self.on_operator(rng, write).await {
+            Ok(_) => self.record(at, Op::Destroyed, began, false),
+            Err(Error::OutcomeUnknown) => self.record(at, Op::Destroyed, began, true),
+            Err(_) => {}
+        }
+    }
+
+    fn identify(&self, at: usize, held: &Versioned) -> Value {
+        let value = value_of(held).parse().unwrap();
+        let first = *self.log().revisions[at].entry(value).or_insert(held.revision);
+        if first == held.revision { value } else { undeleted(value) }
+    }
+
     fn note(&self, at: usize, held: Option<&Versioned>) -> Value {
-        let seen = held.map(|held| (value_of(held).parse().unwrap(), held.revision));
+        let seen = held.map(|held| (self.identify(at, held), held.revision));
         self.log().seen[at] = seen;
         seen.map_or(0, |(value, _)| value)
     }

@@ -15,6 +15,37 @@ pub(super) enum Op {
     Swapped(Value, Value),
     /// A write on the condition of this value was refused.
     NotSwapped(Value),
+    Destroyed,
+    /// This value came back from the trash, as [`undeleted`] of it.
+    Undeleted(Value),
+    /// Whether the trash had this value.
+    InTrash(Value, bool),
+}
+
+/// What a history must show of the trash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trash {
+    /// Each deleted value is there until it is brought back or destroyed, and no other.
+    Exact,
+    /// It may lose values, to damage or for their room.
+    Lossy,
+    /// Under the policy `any`, a write may build on an outdated copy.
+    Unchecked,
+}
+
+/// A value that has come back has another revision, and so counts as another value.
+pub(super) fn undeleted(value: Value) -> Value {
+    value + 1_000_000
+}
+
+impl Op {
+    fn wrote(self) -> Option<Value> {
+        match self {
+            Self::Write(value @ 1..) | Self::Swapped(_, value @ 1..) => Some(value),
+            Self::Undeleted(value) => Some(undeleted(value)),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,35 +62,51 @@ pub(super) struct Entry {
 struct Register;
 
 impl Model for Register {
-    type State = Value;
+    /// What the path holds, and its trash, newest first.
+    type State = (Value, Vec<Value>);
     /// `false` for a write of unknown outcome that nobody saw, and that need not have happened.
-    type Op = (Op, bool);
+    type Op = (Op, bool, Trash);
     type Metadata = ();
 
-    fn init() -> Value {
-        0
+    fn init() -> Self::State {
+        (0, Vec::new())
     }
 
-    fn step(held: &Value, (op, certain): &(Op, bool)) -> (bool, Value) {
-        match *op {
-            Op::Read(value) => (value == *held, *held),
-            Op::Listed(listed) => (listed == (*held != 0), *held),
+    fn step(state: &Self::State, &(op, certain, rule): &Self::Op) -> (bool, Self::State) {
+        let (held, mut trash) = state.clone();
+        let may_have = |value| rule == Trash::Unchecked || state.1.contains(&value);
+        let (is_possible, next) = match op {
+            Op::Read(value) => (value == held, held),
+            Op::Listed(listed) => (listed == (held != 0), held),
             Op::Write(value) => (true, value),
-            Op::Swapped(old, new) if old == *held => (true, new),
-            Op::Swapped(..) => (!certain, *held),
-            Op::NotSwapped(old) => (old != *held, *held),
+            Op::Swapped(old, new) if old == held => (true, new),
+            Op::Swapped(..) => (!certain, held),
+            Op::NotSwapped(old) => (old != held, held),
+            Op::Destroyed => return (true, Self::init()),
+            Op::Undeleted(value) if may_have(value) => {
+                trash.retain(|it| *it != value);
+                (true, undeleted(value))
+            }
+            Op::Undeleted(_) => (!certain, held),
+            Op::InTrash(value, true) => (may_have(value), held),
+            Op::InTrash(value, false) => (rule != Trash::Exact || !may_have(value), held),
+        };
+        if held != 0 && next == 0 && rule != Trash::Unchecked {
+            trash.insert(0, held);
+            trash.truncate(if rule == Trash::Exact { 10 } else { usize::MAX });
         }
+        (is_possible, (next, trash))
     }
 }
 
-pub(super) fn is_linearizable(history: &[Entry], path: usize) -> bool {
+pub(super) fn is_linearizable(history: &[Entry], path: usize, trash: Trash) -> bool {
     let entries = history.iter().filter(|entry| entry.path == path);
     let operations = entries.map(|entry| Operation::<Register> {
         client_id: None,
         call_time: entry.began,
         // A write of unknown outcome may take effect at any later time. Last of all is never.
         return_time: if entry.unknown { i64::MAX } else { entry.ended },
-        op: (entry.op, !entry.unknown),
+        op: (entry.op, !entry.unknown, trash),
         metadata: None,
     });
     check_operations(&operations.collect::<Vec<_>>())
@@ -68,10 +115,7 @@ pub(super) fn is_linearizable(history: &[Entry], path: usize) -> bool {
 /// Stricter than linearizability: a write that has failed never overtakes one that is sent and
 /// acknowledged afterwards.
 pub(super) fn failed_writes_stay_buried(history: &[Entry]) -> bool {
-    let wrote = |entry: &Entry| match entry.op {
-        Op::Write(value @ 1..) | Op::Swapped(_, value @ 1..) => Some(value),
-        _ => None,
-    };
+    let wrote = |entry: &Entry| entry.op.wrote();
     let after = |earlier: Entry| {
         history.iter().filter(move |it| it.path == earlier.path && it.began > earlier.ended)
     };
@@ -86,10 +130,9 @@ pub(super) fn failed_writes_stay_buried(history: &[Entry]) -> bool {
 /// All that is promised of rivals under the policy `any`: a read gives only what was sent before.
 pub(super) fn no_value_is_invented(history: &[Entry]) -> bool {
     let was_sent = |read: &Entry, value| {
-        history.iter().any(|it| {
-            let wrote = matches!(it.op, Op::Write(new) | Op::Swapped(_, new) if new == value);
-            wrote && it.path == read.path && it.began < read.ended
-        })
+        history
+            .iter()
+            .any(|it| it.op.wrote() == Some(value) && it.path == read.path && it.began < read.ended)
     };
     history.iter().all(|it| !matches!(it.op, Op::Read(value @ 1..) if !was_sent(it, value)))
 }
@@ -107,7 +150,7 @@ fn the_checks_reject_what_they_should() {
         (0..).zip(ops).map(entry).collect()
     };
     let passes = |ops: &[(Op, bool)]| {
-        is_linearizable(&history(ops), 0) && failed_writes_stay_buried(&history(ops))
+        is_linearizable(&history(ops), 0, Trash::Exact) && failed_writes_stay_buried(&history(ops))
     };
     let [one, two] = [1, 2].map(|value| (Op::Write(value), false));
     let (maybe_two, delete) = ((Op::Write(2), true), (Op::Write(0), false));
@@ -119,6 +162,10 @@ fn the_checks_reject_what_they_should() {
     assert!(!passes(&[one, maybe_two, read(2), read(1)]), "an undone read");
     assert!(!passes(&[one, (Op::Swapped(1, 2), false), (Op::Swapped(1, 3), false)]), "two winners");
     assert!(!passes(&[maybe_two, one, read(2)]), "a failed write that overtakes");
+    let (destroy, undelete) = ((Op::Destroyed, false), (Op::Undeleted(1), false));
+    assert!(passes(&[one, delete, two, undelete, read(undeleted(1))]));
+    assert!(!passes(&[one, delete, two, (Op::InTrash(1, false), false)]), "a lost trash");
+    assert!(!passes(&[one, delete, destroy, undelete]), "a destroyed value that returns");
     assert!(no_value_is_invented(&history(&[one, two, read(1)])));
     assert!(!no_value_is_invented(&history(&[one, read(2), two])));
 }

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use self::{
     clients::{Clients, PATHS},
-    history::{Entry, failed_writes_stay_buried, is_linearizable, no_value_is_invented},
+    history::{Entry, Trash, failed_writes_stay_buried, is_linearizable, no_value_is_invented},
     nemesis::Nemesis,
     plot::{Harm, Mend, Plot},
     recovery::{Recovery, recover},
@@ -60,7 +60,7 @@ fn no_history_breaks_a_promise() {
 #[test]
 fn rare_histories_break_no_promise() {
     for seed in [28323, 41271, 73708] {
-        simulate(seed);
+        play(Plot { undoes: false, ..Plot::new(seed) });
     }
 }
 
@@ -107,7 +107,7 @@ fn play(plot: Plot) -> Vec<Entry> {
     runtime.unwrap().block_on(run(plot))
 }
 
-fn check(plot: Plot, history: &[Entry]) {
+fn check(plot: Plot, trash: Trash, history: &[Entry]) {
     assert!(no_value_is_invented(history), "a value that nobody wrote: {plot:?} {history:?}");
     if !plot.is_linearizable() {
         return;
@@ -120,7 +120,11 @@ fn check(plot: Plot, history: &[Entry]) {
                 .map(|it| format!("{it:?}\n"))
                 .collect::<String>()
         };
-        assert!(is_linearizable(history, path), "{NOT_LINEARIZABLE}: {plot:?}\n{}", entries());
+        assert!(
+            is_linearizable(history, path, trash),
+            "{NOT_LINEARIZABLE}: {plot:?}\n{}",
+            entries()
+        );
     }
     assert!(failed_writes_stay_buried(history), "a failed write has surfaced: {history:?}");
 }
@@ -139,7 +143,7 @@ async fn run(plot: Plot) -> Vec<Entry> {
     }
     drop(nemesis);
     clients.kill_all();
-    check(plot, &clients.history());
+    check(plot, plot.trash(&rack), &clients.history());
 
     // When the faults end, a new operator and its advice must lead back to a healthy set.
     rack.shelf().unruliness = 0;
@@ -161,6 +165,6 @@ async fn run(plot: Plot) -> Vec<Entry> {
     sleep(Duration::from_secs(2)).await;
     assert_eq!(rack.writes(), writes, "a restart has written to a device: {plot:?}");
     let history = before_the_loss.unwrap_or_else(|| clients.history());
-    check(plot, &history);
+    check(plot, plot.trash(&rack), &history);
     history
 }

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use fastrand::Rng;
 use hsm_core::Policy;
 
+use super::history::Trash;
 use crate::{
     SetChange, Store,
     tests::rack::{Rack, path, rest, secret},
@@ -31,6 +32,8 @@ pub(super) struct Plot {
     pub(super) policy_any: bool,
     /// Whether some devices stay away for good when the history ends.
     pub(super) has_deaths: bool,
+    /// Whether the set has a history and a trash, and clients undelete and destroy.
+    pub(super) undoes: bool,
     pub(super) without: Option<Mend>,
 }
 
@@ -67,6 +70,7 @@ impl Plot {
             fills_up: rng.u8(..4) == 0,
             policy_any: rng.u8(..6) == 0,
             has_deaths: rng.u8(..3) == 0,
+            undoes: rng.u8(..3) > 0,
             without: None,
         };
         let may_lose_a_copy = plot.gives_up || plot.policy_any || plot.has_deaths || plot.fills_up;
@@ -81,6 +85,15 @@ impl Plot {
         !self.policy_any || self.operators == 1
     }
 
+    pub(super) fn trash(self, rack: &Rack) -> Trash {
+        let has_limits = rack.shelf().sticks[0].ledger.inventory(None).capacity.is_some();
+        match self.undoes && !self.policy_any {
+            true if has_limits || self.damage != Harm::Nowhere => Trash::Lossy,
+            true => Trash::Exact,
+            false => Trash::Unchecked,
+        }
+    }
+
     pub(super) async fn operator(self, rack: &Rack, devices: usize) -> Store {
         match self.without {
             Some(Mend::Binding) => rack.store(0..devices).await,
@@ -91,6 +104,7 @@ impl Plot {
     /// The devices as the history finds them.
     pub(super) async fn rack(self, rng: &mut Rng) -> Rack {
         let rack = Rack::new(self.devices + SPARES, rng.u64(..));
+        rack.shelf().undoes = self.undoes;
         let purges_at_once = rng.bool();
         for at in 0..self.devices {
             if self.fills_up {

@@ -12,6 +12,7 @@ use crate::{
     scratch, start,
 };
 
+const LOG_OUT: &str = "POST /auth/logout";
 const DATA: &str = r#"{"data":{"k":"hunter2"}}"#;
 
 /// Each route, a body, and who may call it on `team/db` and on `team-b/db`: **n**o rights,
@@ -32,9 +33,18 @@ const TABLE: &[(&str, &str, [&str; 2])] = &[
     ("PUT /hsm/secrets/{path}", DATA, ["wa", "a"]),
     ("PATCH /hsm/secrets/{path}", DATA, ["wa", "a"]),
     ("POST /hsm/secrets/{path}/rollback", r#"{"revision":"1-1-1"}"#, ["wa", "a"]),
+    ("POST /hsm/secrets/{path}/rollback-key", r#"{"revision":"1-1-1","key":"a"}"#, ["wa", "a"]),
+    ("POST /hsm/secrets/{path}/undelete", "", ["wa", "a"]),
+    ("POST /hsm/secrets/{path}/rotate", "", ["wa", "a"]),
     ("POST /hsm/secrets/{path}/rename", r#"{"to":"team/moved"}"#, ["wa", "a"]),
     ("DELETE /hsm/secrets/{path}", "", ["wa", "a"]),
     ("DELETE /hsm/secrets/{path}/{key}", "", ["wa", "a"]),
+    ("GET /hsm/trash", "", ["rwa"; 2]),
+    ("GET /hsm/revisions/{path}", "", ["rwa", "ra"]),
+    ("GET /hsm/revisions/{path}/{revision}", "", ["rwa", "ra"]),
+    ("POST /hsm/destroy/{path}", r#"{"everything":true}"#, ["wa", "a"]),
+    ("GET /hsm/current/{path}", "", ["rwa", "ra"]),
+    ("GET /hsm/uses/{path}", "", ["rwa", "ra"]),
     ("GET /hsm/status", "", ["rwa"; 2]),
     ("GET /hsm/info", "", ["rwa"; 2]),
     ("GET /hsm/devices", "", ["rwa"; 2]),
@@ -51,6 +61,7 @@ const TABLE: &[(&str, &str, [&str; 2])] = &[
     ("POST /hsm/change-pin", "{}", ["a"; 2]),
     ("GET /hsm/migration", "", ["a"; 2]),
     ("POST /hsm/migration", "", ["a"; 2]),
+    (LOG_OUT, "", ["nrwa"; 2]),
 ];
 
 #[test]
@@ -86,7 +97,7 @@ fn each_caller_gets_just_its_rights() -> Result<()> {
     let served: BTreeSet<_> =
         document["paths"].as_object().context("no paths")?.iter().flat_map(operations).collect();
     assert_eq!(served, TABLE.iter().map(|row| row.0.to_owned()).collect());
-    for (route, body, allowed) in TABLE {
+    for (route, body, allowed) in TABLE.iter().filter(|row| row.0 != LOG_OUT) {
         for (path, allowed) in ["team/db", "team-b/db"].into_iter().zip(allowed) {
             for (letter, client) in &callers {
                 let tried = try_route(
@@ -124,6 +135,12 @@ fn each_caller_gets_just_its_rights() -> Result<()> {
     ensure_hidden(&dev.logs()?, &["hunter2"])?;
     assert!(!dev.logs()?.contains("hsm1."));
 
+    let log_out = |client: &Http| anyhow::Ok(client.send("POST", "/auth/logout", "")?.status);
+    assert_eq!(
+        [log_out(&anonymous)?, log_out(&callers[1].1)?, log_out(&callers[1].1)?],
+        [401, 200, 401]
+    );
+
     // A right that is taken away ends within seconds, also for a watch that is open.
     let watch = writer.events("/hsm/watch")?;
     cluster.kubectl(&["delete", "hsmaccesspolicy", "team"])?;
@@ -151,6 +168,7 @@ fn try_route(
     let url = template
         .replace("{path}", &path.replace('/', "%2F"))
         .replace("{key}", "a")
+        .replace("{revision}", "1-1-1")
         .replace("{device}", "none");
     let before = json!({ "a": "1", "b": "2" });
     dev.api.secret("DELETE", "team/moved", "")?;
@@ -188,6 +206,11 @@ fn lists_watches_and_renames_stay_within_the_prefix(dev: &Dev, writer: &Http) ->
         Some(json!({ "type": "written", "path": "team/new" }))
     );
     assert_eq!(writer.get("/hsm/secrets")?.data(200)?["secrets"], json!(["team/db", "team/new"]));
+    for path in ["team-b/new", "team/db"] {
+        dev.api.delete(path)?;
+    }
+    let trash = writer.get("/hsm/trash")?.data(200)?["secrets"].to_string();
+    assert!(trash.contains("team/db") && !trash.contains("team-b"), "{trash}");
     assert_eq!(
         writer.send("POST", "/hsm/secrets/team%2Fnew/rename", r#"{"to":"outside"}"#)?.status,
         403

@@ -38,7 +38,6 @@ fn a_secret_shows_its_users_and_a_machine_is_approved_as_it_was_seen() -> Result
     ] {
         scene.dev.api.put(path, json!({ "k": "v" }))?;
     }
-    scene.dev.api.send("PATCH", "/hsm/set", r#"{"history":5}"#)?.data(200)?;
     for password in ["old", "new"] {
         let data = json!({ "host": "db.internal", "password": password, "user": "shop" });
         let body = json!({ "data": data, "metadata": { "description": "The shop's PostgreSQL" } });
@@ -162,9 +161,11 @@ fn it_shows_only_what_the_callers_rights_allow() -> Result<()> {
     console.click("listed")?;
     console.sees("You may not read this secret")?;
     console.click("db")?;
-    console.sees("An administrator can turn it on")?;
+    console.sees("There is no earlier version")?;
     console.inspect("reader")?;
-    for hidden in ["team-b", "New", "Import", "Edit", "Delete", "Machines", "Keep 5"] {
+    for hidden in
+        ["team-b", "New", "Import", "Edit", "Delete", "Destroy", "Move", "Machines", "Change what"]
+    {
         assert!(!console.holds(hidden)?, "{hidden}");
     }
     console.go("machines")?;
@@ -175,7 +176,6 @@ fn it_shows_only_what_the_callers_rights_allow() -> Result<()> {
     let visitor =
         Http::new(format!("{}/console/v1/", scene.dev.manifest.url)).with("Authorization", &bearer);
     for (method, route) in [
-        ("GET", "uses/team-a%2Flisted"),
         ("GET", "machines"),
         ("POST", "machines/a"),
         ("POST", "files/keys"),
@@ -184,7 +184,16 @@ fn it_shows_only_what_the_callers_rights_allow() -> Result<()> {
         assert_eq!(visitor.send(method, route, "")?.status, 403, "{route}");
     }
 
+    let api = scene.dev.api.bare().with("Authorization", &bearer);
+    scene.dev.api.delete("team-a/listed")?;
+    assert_eq!(api.get("/hsm/trash")?.data(200)?["secrets"], json!([]));
+    for route in ["uses", "current", "revisions"] {
+        assert_eq!(api.get(&format!("/hsm/{route}/team-a%2Flisted"))?.status, 403, "{route}");
+    }
+
     console.click("Sign out")?;
+    console.sees("Sign in")?;
+    assert_eq!(api.get("/hsm/trash")?.status, 401);
     console.fill("Token", &account(&scene.cluster, "nobody", None)?)?;
     console.click("Sign in")?;
     console.sees("Ask an administrator to bind system:serviceaccount:default:nobody")?;

@@ -1,10 +1,15 @@
 //! The devices, as they fail, return and are approved.
 
 use anyhow::Result;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hsm_testkit::{Dev, Signal};
 use serde_json::json;
 
 use super::Console;
-use crate::{scratch, start};
+use crate::{
+    programs::{serve, serve_command},
+    scratch, start,
+};
 
 #[test]
 fn the_picture_follows_agents_that_are_killed_and_come_back() -> Result<()> {
@@ -51,6 +56,60 @@ fn the_picture_follows_agents_that_are_killed_and_come_back() -> Result<()> {
     drop(dev);
     console.sees("They can’t be seen, and this page keeps trying")?;
     console.inspect("unreachable")
+}
+
+#[test]
+fn a_device_has_one_card_after_a_restart_and_a_full_one_says_so() -> Result<()> {
+    let directory = scratch()?;
+    let mut dev = start(&directory, &[])?;
+    dev.kill_agent(0)?;
+    dev.revive_agent(0, &["--profile", "pico-hsm"])?;
+    let noise = |bytes: usize| {
+        let bytes = std::iter::repeat_with(hsm_core::random_bytes::<50>).take(bytes / 50);
+        json!({ "binaryData": { "k": STANDARD.encode(Vec::from_iter(bytes.flatten())) } })
+            .to_string()
+    };
+    let mut count = 0;
+    while dev
+        .api
+        .secret("PUT", &format!("fill/{count}"), noise(if count < 20 { 4000 } else { 800 }))?
+        .status
+        == 201
+    {
+        count += 1;
+    }
+    let console = Console::open(&dev)?;
+    console.click("Devices")?;
+    console.sees("Delete what you no longer need")?;
+    console.inspect("devices-full")?;
+    console.go("new/more")?;
+    console.upload(
+        "Add a file",
+        "key",
+        Vec::from_iter((0..99).flat_map(|_| hsm_core::random_bytes::<32>())),
+    )?;
+    console.click("Save")?;
+    console.sees("It is not saved: device \"device-1\" has")?;
+    console.inspect("full")?;
+    console.click("Cancel")?;
+    console.click("Leave")?;
+
+    // An operator that starts now has never heard the third device.
+    dev.kill_agent(2)?;
+    dev.process.signal(Signal::STOP)?;
+    let cards = |dev: &Dev, summary: &str| {
+        let (_operator, api) =
+            serve(serve_command(dev, directory.path()).arg("--no-sync"), dev, directory.path())?;
+        console.browser.open(&format!("{}/web/#/devices", api.at_root().url()))?;
+        console.sign_in(&dev.manifest.token)?;
+        console.sees(summary)?;
+        console.inspect("devices-restarted")?;
+        console.run("return document.querySelectorAll('.card').length")
+    };
+    assert_eq!(cards(&dev, "No more devices may fail")?, 3);
+    (0..2).try_for_each(|at| dev.kill_agent(at))?;
+    assert_eq!(cards(&dev, "No device answers")?, 3);
+    Ok(())
 }
 
 #[test]

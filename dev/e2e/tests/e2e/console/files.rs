@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hsm_testkit::eventually;
+use hsm_testkit::{Signal, eventually};
 use serde_json::json;
 
 use super::{Console, MARKUP};
@@ -57,11 +57,14 @@ fn files_go_in_and_come_out_byte_for_byte() -> Result<()> {
 #[test]
 fn an_import_replaces_only_what_was_shown_and_ticked() -> Result<()> {
     let directory = scratch()?;
-    let dev = start(&directory, &["--devices=1"])?;
+    let mut dev = start(&directory, &["--devices=1"])?;
     let (old, new) = (json!({ "k": "old" }), json!({ "k": "new" }));
     for (name, data) in [("kept", &old), ("ticked", &old), ("same", &new)] {
         dev.api.put(&format!("in/{name}"), data.clone())?;
     }
+    let described =
+        json!({ "data": { "k": "old", "extra": "x" }, "metadata": { "description": "d" } });
+    dev.api.secret("PUT", "in/ticked", described.to_string())?.data(201)?;
     let secret = |name| format!("kind: Secret\nmetadata:\n  name: {name}\nstringData:\n  k: new\n");
     let file = ["fresh", "kept", "ticked", "same", "raced"].map(secret).join("---\n");
     let console = Console::open(&dev)?;
@@ -75,16 +78,27 @@ fn an_import_replaces_only_what_was_shown_and_ticked() -> Result<()> {
     console.fill("Put this before each name", "in/")?;
     console.sees("in/same\tk\tthere already")?;
     console.sees("2 new, 2 different, 1 there already")?;
+    console.sees("k changed\nextra removed\nthe description removed")?;
     console.click("Replace in/ticked")?;
     console.inspect("import")?;
     assert!(dev.api.read("in/fresh")?.is_null());
 
     dev.api.put("in/raced", old.clone())?;
+    dev.process.signal(Signal::STOP)?;
     console.click("Import these")?;
+    console.sees("Writing 1 of 3")?;
+    assert_eq!(
+        console.run("return document.querySelector('main input').matches(':disabled')")?,
+        true
+    );
+    dev.process.signal(Signal::CONT)?;
     console.sees("Imported 2 secrets; 3 left as they were")?;
     console.sees("are left alone: in/raced")?;
     for (name, data) in [("fresh", &new), ("kept", &old), ("ticked", &new), ("raced", &old)] {
         assert_eq!(&dev.api.read(&format!("in/{name}"))?, data, "{name}");
     }
+    console.click("Bring back what it replaced")?;
+    console.sees("Brought back 1 secret")?;
+    assert_eq!(dev.api.read("in/ticked")?, described["data"]);
     Ok(())
 }

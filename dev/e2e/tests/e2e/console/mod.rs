@@ -5,8 +5,10 @@
 mod cluster;
 mod devices;
 mod files;
+mod outdated;
 mod secrets;
 mod strangers;
+mod undo;
 
 use std::{fs, ops::Deref, path::Path};
 
@@ -33,6 +35,26 @@ impl Console {
 
     fn open(dev: &Dev) -> Result<Self> {
         Self::through(Relay::of(dev, 0)?)
+    }
+
+    /// Straight at the operator, as a service account.
+    fn signed_in(dev: &Dev, token: &str) -> Result<Self> {
+        let console = Self { browser: Browser::start()?, relay: None };
+        console.browser.open(&dev.manifest.url)?;
+        console.sign_in(token).map(|()| console)
+    }
+
+    fn sign_in(&self, token: &str) -> Result<()> {
+        self.fill("Token", token)?;
+        self.click("Sign in")?;
+        self.sees("Sign out")
+    }
+
+    /// Opens the editor of the secret that is shown, and types a value.
+    fn edit(&self, key: &str, value: &str) -> Result<()> {
+        self.click("Edit")?;
+        self.click(&format!("Change {key}"))?;
+        self.fill(&format!("Value of {key}"), value)
     }
 
     fn go(&self, page: &str) -> Result<()> {

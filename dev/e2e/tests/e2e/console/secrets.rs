@@ -51,8 +51,7 @@ fn a_secret_is_created_shown_edited_rolled_back_and_deleted() -> Result<()> {
 
     console.sees(MARKUP)?;
     assert!(!console.holds("hunter2")?);
-    let fetched =
-        "return performance.getEntriesByType('resource').some((it) => /%2Fdb\\?/.test(it.name))";
+    let fetched = "return performance.getEntriesByType('resource').some((it) => /secrets\\/team%2Fdb\\?/.test(it.name))";
     assert_eq!(console.run(fetched)?, false);
     console.click("Copy __proto__")?;
     console.sees("Copied __proto__")?;
@@ -66,8 +65,7 @@ fn a_secret_is_created_shown_edited_rolled_back_and_deleted() -> Result<()> {
     console.click("Hide html")?;
     console.click("Show html")?;
     console.sees("Hide")?;
-    console.click("Keep 5 versions of every secret")?;
-    console.sees("keeps up to 5 earlier versions")?;
+    console.sees("keeps up to 10 earlier versions")?;
     assert_eq!(console.text()?.matches(MARKUP).count(), 2);
     console.inspect("markup")?;
 
@@ -105,9 +103,12 @@ fn a_secret_is_created_shown_edited_rolled_back_and_deleted() -> Result<()> {
     assert_eq!(dev.api.read("team/db")?, first);
     console.click("Delete")?;
     console.click("Delete it")?;
-    console.sees("No secrets yet")?;
+    console.sees("This secret was deleted")?;
     assert_eq!(dev.api.read("team/db")?, Value::Null);
-    console.go("secret/team/db")?;
+    console.inspect("deleted")?;
+    console.click("Destroy")?;
+    console.sees("This erases versions 3, 2, 1")?;
+    console.click("Destroy it")?;
     console.sees("There is no secret at team/db")?;
     console.inspect("absent")
 }
@@ -118,11 +119,7 @@ fn an_edit_that_lost_a_race_shows_the_conflict_and_loses_nothing() -> Result<()>
     let dev = start(&directory, &[])?;
     dev.api.put("db", json!({ "user": "app", "password": "old", "host": "a" }))?;
     let console = Console::open(&dev)?;
-    let edit = |value: &str| {
-        console.click("Edit")?;
-        console.click("Change password")?;
-        console.fill("Value of password", value)
-    };
+    let edit = |value: &str| console.edit("password", value);
     console.click("db")?;
     edit("mine")?;
     let theirs = json!({ "user": "app", "password": "hunter2", "host": "b", "port": "1" });
@@ -154,8 +151,11 @@ fn an_edit_that_lost_a_race_shows_the_conflict_and_loses_nothing() -> Result<()>
     console.fill("Key", "the port")?;
     dev.api.put("db", json!({ "password": "again", "host": "b", "port": "2" }))?;
     console.click("Save")?;
+    console.sees("With the key “the port”, this secret could not be synced")?;
+    console.click("Save it")?;
     console.sees("It has the value of port from before their change")?;
     console.click("Save mine on top")?;
+    console.click("Save it")?;
     console.sees("With the key “the port”, this secret can’t be synced")?;
 
     console.click("Delete")?;
@@ -213,5 +213,7 @@ fn a_thousand_secrets_are_searched_and_walked_by_keyboard() -> Result<()> {
     dev.api.put("team-7/key-77", json!({ "k": "v" }))?;
     console.sees("3 of 1,001 secrets")?;
     console.press("/nothing".chars())?;
-    console.sees("No path matches")
+    console.sees("No path matches")?;
+    console.press([ENTER])?;
+    await_address(&console, "#/secret/team-7/app-0/key-77")
 }

@@ -53,7 +53,13 @@ fn the_relay_serves_only_whoever_opened_its_link_first() -> Result<()> {
     console.click("Sign in")?;
     console.sees_no("Sign in")?;
     console.click("Save")?;
-    console.sees("unsaved\n\nVersion 2")
+    console.sees("unsaved\n\nVersion 2")?;
+
+    let key = console.run("return sessionStorage.getItem('hsm-token')")?;
+    console.click("Sign out")?;
+    console.sees("Each link works once")?;
+    assert_eq!(bearer(&stranger, key.as_str().context("no key")?).get(secret)?.status, 401);
+    Ok(())
 }
 
 #[test]
@@ -71,9 +77,7 @@ fn the_pages_allow_no_markup_and_no_other_host() -> Result<()> {
             "{name}"
         );
     }
-    for route in
-        ["GET uses/db", "GET machines", "POST machines/a", "POST files/keys", "POST files/secrets"]
-    {
+    for route in ["GET machines", "POST machines/a", "POST files/keys", "POST files/secrets"] {
         let (method, path) = route.split_once(' ').context("no route")?;
         assert_eq!(
             stranger.send(method, &format!("/console/v1/{path}"), "")?.status,

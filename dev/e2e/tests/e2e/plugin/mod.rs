@@ -5,6 +5,8 @@ mod backups;
 mod legacy;
 mod pins;
 mod room;
+mod undo;
+mod users;
 mod values;
 
 use std::{
