@@ -29,6 +29,7 @@ metadata:
 rules:
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, create, patch, update, delete] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets, hsmsharedsecrets], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets/status, hsmsharedsecrets/status], verbs: [patch] }

@@ -56,16 +56,18 @@ function summary({ set, missing, readable, writable, devices }) {
   const detail = `${present} of ${counted(total, 'member')} present. A write needs ${set.writeQuorum}.`;
   if (set.restoring) return box('fair', 'A restore is under way', detail, dots);
   if (!writable) return box('poor', readable ? 'Nothing can be written' : 'Nothing can be written, or proven current', detail, dots);
+  if (devices.some((it) => it.standing === 'member' && it.capacity?.smallSecrets === 0)) return box('fair', 'A device is full, so no new secret may fit', detail, dots);
   if (spare < 1) return box('fair', 'No more devices may fail', detail, dots);
   return box(present < total ? 'fair' : 'good', `${spare} more ${spare === 1 ? 'device' : 'devices'} may fail`, detail, dots);
 }
 
 /** @param {object} device @returns {[string, string]} a tone, and a few words */
-function state({ present, standing, lag, error, unreadable, renewal }) {
+function state({ present, standing, lag, error, unreadable, renewal, capacity }) {
   if (!present) return ['poor', 'Not answering'];
   if (standing !== 'member') return ['fair', STANDINGS[standing] ?? standing];
   if (renewal === 'running') return ['fair', 'Being renewed'];
   if (error || unreadable !== 0) return ['poor', 'Failing'];
+  if (capacity?.smallSecrets === 0) return ['fair', 'Full'];
   return lag > 0 ? ['fair', `${counted(lag, 'record')} behind`] : ['good', 'In step'];
 }
 
@@ -97,7 +99,7 @@ function room(capacity) {
   return [
     h('meter', { value: full, low: NEARLY_FULL, high: 0.95, optimum: 0, 'aria-label': 'How full it is' }),
     `${Math.round(full * 100)}% full, ${counted(capacity.freeObjects, 'object')} free`,
-    h('div.quiet', {}, `About ${counted(capacity.smallSecrets, 'more small secret')}, or one of ${Math.floor(capacity.largestSecretBytes / 1000)} kB`),
+    capacity.smallSecrets > 0 && h('div.quiet', {}, `About ${counted(capacity.smallSecrets, 'more small secret')}, or one of ${Math.floor(capacity.largestSecretBytes / 1000)} kB`),
     full >= NEARLY_FULL && h('div.bad', {}, 'Delete what you no longer need, or see ', h('code', {}, 'kubectl hsm annex --help'), '.'),
   ];
 }

@@ -109,7 +109,7 @@ function about({ metadata: { description, labels }, version, writtenAt }) {
   const own = Object.entries(labels).filter(([name]) => !BOOKKEEPING.includes(name));
   return [
     description && h('p.description', {}, description),
-    h('p.quiet', {}, `Version ${version}, written `, when(writtenAt), ' ', own.map(([name, value]) => h('span.tag', {}, `${name}=${value}`))),
+    h('p.quiet', {}, `Version ${version}, written `, when(writtenAt), ' ', own.map(([name, value]) => h('span.tag', {}, name === 'hsm.j5t.io/generated-at' ? 'generated' : `${name}=${value}`))),
   ];
 }
 

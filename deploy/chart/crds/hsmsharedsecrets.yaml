@@ -87,6 +87,11 @@ spec:
                     description: Keys to make at the path, if they are not there.
                     nullable: true
                     properties:
+                      keepPreviousFor:
+                        description: |-
+                          How long after a rotation each previousKey has the old value, such as 24h. Until the next
+                          rotation unless given.
+                        type: string
                       keys:
                         description: The keys.
                         items:
@@ -140,6 +145,12 @@ spec:
                               minimum: 8.0
                               nullable: true
                               type: integer
+                            previousKey:
+                              description: >-
+                                A key for its value before the last rotation. It has the current one while
+                                there is none.
+                              maxLength: 253
+                              type: string
                             type:
                               description: What can be generated.
                               enum:

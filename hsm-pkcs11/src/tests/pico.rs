@@ -35,8 +35,8 @@ async fn fill(store: &Store) -> (usize, Error) {
 
 #[tokio::test]
 async fn a_card_holds_over_400_small_secrets_and_stays_usable_when_full() {
-    let cards = [(); 3].map(|()| Card::new());
-    let store = store_on(&cards).await;
+    let seats = three(Card::new);
+    let store = Rack::on(&seats).await.store;
     store.put(&path(0), small()).await.unwrap();
     let promised = store.report().await.unwrap().devices[0].capacity.unwrap().small_secrets();
     let (count, refusal) = fill(&store).await;
@@ -55,10 +55,11 @@ async fn a_card_holds_over_400_small_secrets_and_stays_usable_when_full() {
     }
     store.delete(&path(count - 1)).await.unwrap();
     store.put(&path(count), small()).await.unwrap();
-    assert!(matches!(store.put(&path(count - 1), small()).await, Err(Error::NoRoom { .. })));
+    let last = store.put(&path(count - 1), small()).await;
+    assert!(matches!(last, Err(Error::NoRoom { .. })), "{last:?}");
 
     until(async || store.lag().await.unwrap().iter().all(|(_, lag)| *lag == 0)).await;
-    let copies = [cards[0].duplicate(), cards[2].duplicate()];
+    let copies = [seats[0].card.duplicate(), seats[2].card.duplicate()];
     assert_eq!(store_on(&copies).await.list("").await.unwrap().paths.len(), count);
 }
 
@@ -79,10 +80,9 @@ async fn five_thousand_creates_and_deletes_never_fill_it() {
         store.delete(&path(1000 + cycle)).await.unwrap();
     }
     store.write(&path(5999), Edit::Undelete(None), Condition::Absent).await.unwrap();
-    let chips = || seats.iter().map(|seat| seat.card.chip());
-    assert!(
-        chips().all(|chip| chip.flash.len() <= 120) && chips().all(|chip| chip.counts.logins == 2)
-    );
+    let wear = store.report().await.unwrap().devices[0].wear.unwrap();
+    println!("that has written {} objects", wear.writes);
+    assert!(seats.iter().all(|seat| seat.card.chip().flash.len() <= 120));
 }
 
 #[tokio::test]

@@ -145,3 +145,16 @@ fn the_mark_of_a_restore_is_in_a_format_that_the_first_release_refuses() {
     assert_eq!((bytes[0], &bytes[bytes.len() - 4..]), (2, &b"\x4a\x02id"[..]));
     assert_eq!(Record::decode(&bytes), Ok(record));
 }
+
+#[test]
+fn the_trash_has_the_bytes_that_the_format_describes() {
+    let revision =
+        [&b"\x0a\x18"[..], &STAMP.to_bytes(), b"\x10\x05\x22\x06\x0a\x01k\x12\x01v\x60\x07"]
+            .concat();
+    let tombstone = [&b"\x08\x05\x10\x07\x5a\x26"[..], &revision].concat();
+    let bytes = [&[2, PLAIN][..], &STAMP.to_bytes(), b"\x0a\x01x\x1a\x2c", &tombstone].concat();
+    let record = Record::decode(&bytes).unwrap();
+    let [deleted] = record.earlier() else { panic!("{record:?}") };
+    assert_eq!((deleted.version, deleted.deleted_at_ms), (5, Some(7)));
+    assert_eq!((&deleted.secret, &*record.encode()), (&Secret::new([("k", "v")]).unwrap(), &bytes));
+}

@@ -72,7 +72,7 @@ fn a_device_has_one_card_after_a_restart_and_a_full_one_says_so() -> Result<()> 
     let mut count = 0;
     while dev
         .api
-        .secret("PUT", &format!("fill/{count}"), noise(if count < 20 { 4000 } else { 800 }))?
+        .secret("PUT", &format!("fill/{count}"), noise(if count < 25 { 4000 } else { 100 }))?
         .status
         == 201
     {
@@ -80,6 +80,7 @@ fn a_device_has_one_card_after_a_restart_and_a_full_one_says_so() -> Result<()> 
     }
     let console = Console::open(&dev)?;
     console.click("Devices")?;
+    console.sees("A device is full")?;
     console.sees("Delete what you no longer need")?;
     console.inspect("devices-full")?;
     console.go("new/more")?;

@@ -78,7 +78,7 @@ fn an_import_replaces_only_what_was_shown_and_ticked() -> Result<()> {
     console.fill("Put this before each name", "in/")?;
     console.sees("in/same\tk\tthere already")?;
     console.sees("2 new, 2 different, 1 there already")?;
-    console.sees("k changed\nextra removed\nthe description removed")?;
+    console.sees("k changed\nextra removed\nthe source added\nthe description removed")?;
     console.click("Replace in/ticked")?;
     console.inspect("import")?;
     assert!(dev.api.read("in/fresh")?.is_null());

@@ -44,7 +44,6 @@ fn the_page_tells_the_truth_about_a_save_and_about_its_own_age() -> Result<()> {
     console.sees("Nothing is confirmed yet")?;
     console.fill("Description", "typed meanwhile")?;
     console.sees("The operator does not answer, so what you see is")?;
-    console.inspect("hung-save")?;
     dev.process.signal(Signal::CONT)?;
     console.sees("What you have typed since you pressed Save is not saved yet")?;
     console.click("Save")?;

@@ -42,6 +42,8 @@ fn the_relay_serves_only_whoever_opened_its_link_first() -> Result<()> {
     console.relay.take();
     console.sees("The list is not current")?;
     console.click("Save")?;
+    console.sees("Who uses it can’t be told")?;
+    console.click("Save it")?;
     console.sees("Saving is not confirmed")?;
 
     let mut relay = Relay::of(&dev, port)?;
