@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Metadata, Secret, is_secret_key};
+use crate::{Metadata, Secret, SecretValue, is_secret_key};
 
 impl Metadata {
     /// The label of a secret with generated keys. It has their time, as in RFC 3339, unless
@@ -22,6 +22,13 @@ impl Metadata {
 }
 
 impl Secret {
+    /// The other half of a generated key pair, if this key is one half.
+    pub fn other_half(&self, key: &str) -> Option<(String, &SecretValue)> {
+        self.metadata.labels.get(Metadata::GENERATED_AT)?;
+        let other = key.strip_suffix(".pub").map_or_else(|| format!("{key}.pub"), Into::into);
+        self.get(&other).map(|value| (other, value))
+    }
+
     /// If the secret has generated keys, starts the time anew for each value that `before` lacks.
     pub fn noting_changes(self, before: Option<&Self>, now_seconds: u64) -> Self {
         if !self.metadata.labels.contains_key(Metadata::GENERATED_AT) {

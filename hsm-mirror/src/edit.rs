@@ -26,12 +26,14 @@ pub enum Edit {
     Rollback(Revision),
     /// Delete the secret. Its revisions go to the trash, if the set has one. An absent one is no error.
     Delete,
-    /// Give one key the value that it had in an earlier revision.
+    /// Give one key the value that it had in an earlier revision. The halves of a generated key
+    /// pair go together.
     RollbackKey(Revision, String),
     /// Bring back this revision from the trash, or else the one that was deleted last. What the
     /// path holds meanwhile becomes history.
     Undelete(Option<Revision>),
     /// As `Put`, but with the version and the history that the content has at another path.
+    /// What this path holds goes to the trash.
     Adopt(Arc<Versioned>),
     /// Delete the secret, and erase all its revisions at once. An absent one is no error.
     Destroy,
@@ -114,7 +116,8 @@ impl Patch {
 }
 
 impl Condition {
-    fn check(&self, current: Option<Revision>) -> Result<(), Error> {
+    /// Checks it against what a path holds.
+    pub fn check(&self, current: Option<Revision>) -> Result<(), Error> {
         let holds = match self {
             Self::Always => true,
             Self::Absent => current.is_none(),
@@ -181,9 +184,12 @@ impl Edit {
                 changing(earlier_content(revision)?.clone().taking_back(current))
             }
             Self::RollbackKey(revision, key) => {
-                let value = earlier_content(revision)?.get(key);
-                let value = value.ok_or_else(|| Error::KeyNotFound(key.clone()))?;
-                changing(Patch::default().set(key, value.clone()).apply(held)?.taking_back(current))
+                let old = earlier_content(revision)?;
+                let value = old.get(key).ok_or_else(|| Error::KeyNotFound(key.clone()))?;
+                let pairs = old.other_half(key).into_iter().chain([(key.clone(), value)]);
+                let patch =
+                    pairs.fold(Patch::default(), |patch, (key, it)| patch.set(key, it.clone()));
+                changing(patch.apply(held)?.taking_back(current))
             }
             Self::Import(old) => {
                 let next = writing(old.secret.clone());
@@ -194,6 +200,9 @@ impl Edit {
                 let mut next = writing(moved.secret.clone());
                 // A move that was cut short has left its own copy here.
                 let is_there = next.effect == Effect::Nothing;
+                if current.is_some() && !is_there {
+                    next.earlier[0].deleted_at_ms = Some(now_ms);
+                }
                 let own = &next.earlier[usize::from(is_there)..];
                 (next.version, next.earlier) =
                     history::adopt(moved, own, next.version - u64::from(is_there));

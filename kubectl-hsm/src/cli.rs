@@ -167,6 +167,9 @@ pub(crate) enum Command {
     Move {
         from: String,
         to: String,
+        /// The name need not be free: what it holds goes to the trash
+        #[arg(long)]
+        replace: bool,
         #[command(flatten)]
         consent: Consent,
     },

@@ -36,7 +36,7 @@ function parts({ description, format, dataType, createdAt, source, labels = {} }
 export const metadataFates = (before, after) => fates(parts(before), parts(after)).filter(([, fate]) => fate !== 'same');
 
 /** @param {Fate} fate */
-export const fateTag = (fate) => h(fate === 'removed' ? 'span.bad' : 'span', {}, fate);
+export const fateTag = (fate) => h(fate === 'removed' ? 'span.fate.bad' : 'span.fate', {}, fate);
 
 /** @param {Outline} before @param {Outline} after */
 function changes(before, after) {

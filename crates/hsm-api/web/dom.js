@@ -117,15 +117,31 @@ export function openDialog(title, ...children) {
 }
 
 /**
- * Asks before something that can't be taken back. Enter and Escape both decline.
- * @param {string} title @param {string} verb @param {Child[]} explanation @returns {Promise<boolean>}
+ * Asks before a change. Enter and Escape both decline. It opens at once, and can be agreed to once
+ * all of its explanation has come.
+ * @param {string} title @param {string} verb @param {(Child | Promise<Child>)[]} explanation @returns {Promise<boolean>}
  */
 export function confirmed(title, verb, ...explanation) {
-  const cancel = button('Cancel', () => dialog.close());
-  const agree = button(verb, () => dialog.close('yes'), { kind: 'primary' });
-  const dialog = openDialog(title, explanation, h('div.actions', {}, cancel, agree));
+  const [body, cancel] = [h('div', {}, loading()), button('Cancel', () => dialog.close())];
+  const agree = Object.assign(button(verb, () => dialog.close('yes'), { kind: 'primary' }), { hidden: true });
+  const dialog = openDialog(title, body, h('div.actions', {}, cancel, agree));
+  Promise.all(explanation).then((parts) => {
+    fill(body, parts);
+    agree.hidden = false;
+    const field = body.querySelector('input:not([type])');
+    field?.addEventListener('keydown', (event) => {
+      if (event.key !== 'Enter' || event.repeat) return;
+      event.preventDefault();
+      agree.click();
+    });
+    field?.focus();
+    dialog.scrollTop = 0;
+  }, (error) => fill(body, failure('It can’t be done now', error)));
   return new Promise((resolve) => dialog.addEventListener('close', () => resolve(dialog.returnValue === 'yes')));
 }
+
+/** A question is about the page, and the account, that it was asked on. */
+export const declineQuestions = () => document.querySelectorAll('dialog').forEach((dialog) => dialog.close());
 
 /**
  * Keeps an element up to date until `signal` ends it, drawing only what has changed.

@@ -6,7 +6,7 @@ import { changedKeys, conflict, descriptionOf } from './conflict.js';
 import { differenceTable } from './difference.js';
 import { button, confirmed, failure, fill, h, loading, notice, toast } from './dom.js';
 import { Keys, VERBATIM } from './keys.js';
-import { afterAChange, retention } from './retention.js';
+import { TOO_LARGE, afterAChange, areTooLarge, retention } from './retention.js';
 import { may } from './rights.js';
 import { absent } from './secret.js';
 import { linkTo } from './tree.js';
@@ -45,6 +45,8 @@ class Editor {
   #given;
   /** Their content, while a conflict is showing. */
   #theirs;
+  /** The last save, while it is not known whether it went through. */
+  #unconfirmed;
   #untouched;
   #isSaving = false;
   #keys;
@@ -117,9 +119,11 @@ class Editor {
     try {
       [this.#isSaving, this.#theirs] = [true, undefined];
       mine = this.#mine();
-      const after = this.#applied(mine, onto);
       fill(this.#said, notice('note', 'Saving… Nothing is confirmed yet.'));
-      if (onto.revision && isSame(onto, after)) return await this.#explainRace(mine, typed, 'Nothing was changed.');
+      const hasGoneThrough = await this.#settleLastSave(mine.path);
+      if (hasGoneThrough) [onto, mine] = [this.#base, { ...mine, metadata: { ...this.#base.metadata, description: descriptionOf(mine) } }];
+      const after = this.#applied(mine, onto);
+      if (onto.revision && isSame(onto, after)) return await this.#explainRace(mine, typed, hasGoneThrough ? `Saved ${mine.path}.` : 'Nothing was changed.');
       const users = onto.revision ? await usersOf(mine.path) : { uses: [] };
       if (!(await this.#isWanted(mine.path, onto, after, users))) {
         fill(this.#said);
@@ -127,7 +131,9 @@ class Editor {
         return this.#showConflict();
       }
       const body = { binaryData: Object.fromEntries(changedKeys({ data: onto.data ?? {} }, after)), metadata: after.metadata === onto.metadata ? undefined : after.metadata };
+      this.#unconfirmed = { path: mine.path, after, rows: mine.data };
       const written = await call(onto.revision ? 'PATCH' : 'PUT', secretRoute(mine.path), body, unchanged(onto.revision));
+      this.#unconfirmed = undefined;
       const pushes = users.uses.filter((it) => it.kind === 'HSMPushSecret').map((it) => `it is pushed by ${it.name}: ${it.onChange}`);
       tell(`Saved ${mine.path}.`, { warnings: [...(written.warnings ?? []), ...pushes] });
       this.#saved({ ...after, path: mine.path, revision: written.revision }, mine, typed);
@@ -135,19 +141,32 @@ class Editor {
       const isRace = ['precondition_failed', 'secret_not_found'].includes(error.code);
       await (isRace ? this.#explainRace(mine, typed, `Saved ${mine.path}.`) : Promise.reject(error))
         .catch((cause) => fill(this.#said, failure(IN_DOUBT.includes(cause.code) ? 'Saving is not confirmed' : 'It is not saved', cause)));
+      if (this.#page.signal.aborted) toast(`${mine?.path}: ${this.#said.querySelector('p')?.textContent ?? 'saved.'}`, 20);
       this.#said.focus();
     } finally {
       this.#isSaving = false;
     }
   }
 
+  /** If a save whose answer was lost has gone through, builds on it from now on. @param {string} path */
+  async #settleLastSave(path) {
+    const last = this.#unconfirmed;
+    const stored = last?.path === path && may('read', path) && (await currentSecret(path));
+    if (!stored || !isSame(stored, last.after)) return false;
+    [this.#base, this.#given, this.#unconfirmed, this.#path.readOnly] = [stored, new Map(Object.entries(last.rows)), undefined, true];
+    return true;
+  }
+
   /** Asks if anything uses the path, or a new key would break its sync. @param {string} path @param {Partial<Content>} onto @param {Content} after */
   async #isWanted(path, onto, after, users) {
     const unfit = Object.keys(after.data).find((key) => !FIT_KEY.test(key) && !Object.hasOwn(onto.data ?? {}, key));
-    if (unfit === undefined && users.uses.length === 0 && !users.error) return true;
+    const isFinal = onto.revision && areTooLarge(onto.data, after.data);
+    if (unfit === undefined && users.uses.length === 0 && !users.error && !isFinal) return true;
+    if (!this.#said.isConnected) throw new Error('you have left it before its question');
     return confirmed(`Save ${path}?`, 'Save it',
       unfit !== undefined && notice('warning', `With the key “${unfit}”, this secret could not be synced or exported. Use only A-Z a-z 0-9 - _ . and don’t start with two dots.`),
-      onto.revision && [differenceTable(outline(onto), outline(after)), consequences(users, 'onChange'), afterAChange(await retention())]);
+      onto.revision && [differenceTable(outline(onto), outline(after)), consequences(users, 'onChange')],
+      isFinal ? notice('warning', TOO_LARGE) : onto.revision && retention().then(afterAChange));
   }
 
   /** @param {Content & {path: string}} stored @param {Content} mine @param {string} typed as it was when Save was pressed */

@@ -6,7 +6,7 @@ import { differenceLines } from './difference.js';
 import { button, counted, failure, filePicker, fill, h, notice, table } from './dom.js';
 import { VERBATIM } from './keys.js';
 import { paths } from './paths.js';
-import { afterAChange, retention } from './retention.js';
+import { TOO_LARGE, afterAChange, areTooLarge, retention } from './retention.js';
 import { may } from './rights.js';
 import { back } from './secret.js';
 import { usersOf } from './uses.js';
@@ -14,13 +14,15 @@ import { usersOf } from './uses.js';
 /** @typedef {{path: string, binaryData: Record<string, string>, metadata: object}} Entry */
 /** @typedef {{entry: Entry, status: string, tick?: HTMLInputElement, revision?: string, effects?: import('./dom.js').Child}} Step */
 
+/** By its path, what a write has replaced or may have; `after` is known once it is confirmed. @typedef {Map<string, {before: string, after?: string, data: Record<string, string>}>} Replaced */
+
 const [NEW, DIFFERING] = ['new', 'different'];
 
 /** @param {import('./main.js').Page} page */
 export function importPage(page) {
   const [prefix, outlet] = [h('input', { ...VERBATIM, placeholder: 'team/' }), h('div')];
   const controls = h('fieldset');
-  let file;
+  let [file, replaced] = [undefined, new Map()];
   const look = async () => {
     if (!file) return;
     const place = h('div', {}, h('p.quiet', {}, `Reading ${file.name}…`));
@@ -39,7 +41,7 @@ export function importPage(page) {
       const set = await retention();
       const start = async () => {
         controls.disabled = true;
-        await carryOut(page, steps, place, look, set?.history > 0).finally(() => (controls.disabled = false));
+        await carryOut(page, steps, place, look, set?.history > 0 ? replaced : null).finally(() => (controls.disabled = false));
       };
       fill(place, h('h2', {}, `${counted(steps.length, 'secret')} in ${file.name}`), notes.map((text) => notice('warning', `${text}.`)),
         steps.some((step) => step.tick) && afterAChange(set), preview(steps, start));
@@ -48,7 +50,7 @@ export function importPage(page) {
     }
   };
   prefix.addEventListener('input', look);
-  fill(controls, h('label', {}, 'Put this before each name', prefix), h('div.actions', {}, filePicker('Choose a file', (chosen) => look((file = chosen)))));
+  fill(controls, h('label', {}, 'Put this before each name', prefix), h('div.actions', {}, filePicker('Choose a file', (chosen) => look(([file, replaced] = [chosen, new Map()])))));
   fill(page.element, back(), h('h1', {}, 'Import secrets'),
     h('p', {}, 'Choose a file of Kubernetes Secrets, as from ', h('code', {}, 'kubectl get secrets -o yaml'),
       ', or an export of Bitwarden’s Secrets Manager. You see what it holds before anything is stored.'),
@@ -67,6 +69,7 @@ async function plan(entry) {
   const { uses, error } = await usersOf(path);
   const effects = [
     stored ? differenceLines({ valueIds: stored.data, metadata: stored.metadata }, { valueIds: binaryData, metadata: entry.metadata }) : h('div', {}, 'You may not read it, so all of it may change.'),
+    stored && areTooLarge(stored.data, binaryData) && h('div.bad', {}, TOO_LARGE),
     uses.map((it) => h('div.quiet', {}, `${it.kind} ${it.name}: ${it.onChange}`)),
     error && h('div.quiet', {}, 'Who uses it can’t be told.'),
   ];
@@ -89,12 +92,12 @@ function preview(steps, start) {
 /**
  * Each write goes ahead only if its path is still as the preview showed it.
  * @param {import('./main.js').Page} page @param {Step[]} steps @param {Element} place @param {() => unknown} lookAgain
- * @param {boolean} keepsHistory
+ * @param {Replaced | null} replaced null if the set keeps no history
  */
-async function carryOut(page, steps, place, lookAgain, keepsHistory) {
+async function carryOut(page, steps, place, lookAgain, replaced) {
   const wanted = steps.filter((step) => step.status === NEW || step.tick?.checked);
   const [progress, count] = [h('progress', { max: wanted.length, value: 0, 'aria-label': 'Imported' }), h('p')];
-  const [passedOver, replaced, warnings] = [[], [], []];
+  const [passedOver, warnings] = [[], []];
   let [done, isStopped] = [0, false];
   fill(place, count, progress, h('p', {}, button('Stop', () => (isStopped = true))));
   page.hasUnsavedWork = () => true;
@@ -102,13 +105,17 @@ async function carryOut(page, steps, place, lookAgain, keepsHistory) {
     for (const { entry: { path, ...body }, revision } of wanted) {
       if (isStopped || !place.isConnected) throw new Error('you have stopped it');
       count.textContent = `Writing ${progress.value + 1} of ${wanted.length}…`;
+      const step = { before: revision, data: body.binaryData };
+      if (revision) replaced?.set(path, step);
       await call('PUT', secretRoute(path), body, unchanged(revision)).then((written) => {
         done++;
-        if (revision && keepsHistory) replaced.push({ path, before: revision, after: written.revision });
+        step.after = written.revision;
+        if (written.warnings) replaced?.delete(path);
         warnings.push(...(written.warnings ?? []).map((text) => notice('warning', `${path}: ${text}.`)));
       }, (error) => {
         if (error.code !== 'precondition_failed') throw error;
         passedOver.push(path);
+        replaced?.delete(path);
       });
       progress.value++;
     }
@@ -119,15 +126,24 @@ async function carryOut(page, steps, place, lookAgain, keepsHistory) {
     fill(place, failure(what, error, button('Preview the rest', lookAgain)));
   } finally {
     page.hasUnsavedWork = undefined;
-    place.append(...warnings, ...(replaced.length > 0 ? [button('Bring back what it replaced', () => takeBack(replaced, place))] : []));
+    place.append(...warnings, ...(replaced?.size > 0 ? [button('Bring back what it replaced', () => takeBack(replaced, place))] : []));
   }
 }
 
-/** @param {{path: string, before: string, after: string}[]} replaced @param {Element} place */
+/** @param {Replaced} replaced @param {Element} place */
 async function takeBack(replaced, place) {
-  const failures = [];
-  for (const { path, before, after } of replaced) {
-    await call('POST', `${secretRoute(path)}/rollback`, { revision: before }, unchanged(after)).catch((error) => failures.push(failure(`${path} is not confirmed to be back`, error)));
+  const [failures, count] = [[], replaced.size];
+  for (const [path, { before, after, data }] of replaced) {
+    try {
+      const stored = after ? null : await currentSecret(path);
+      if (stored?.revision !== before) {
+        if (!after && (!stored || changedKeys(stored, { data }).size > 0)) throw new Error('someone has changed it since');
+        await call('POST', `${secretRoute(path)}/rollback`, { revision: before }, unchanged(after ?? stored.revision));
+      }
+    } catch (error) {
+      failures.push(failure(`${path} is not confirmed to be back`, error));
+    }
   }
-  fill(place, notice('note', `Brought back ${counted(replaced.length - failures.length, 'secret')}. The new ones stay.`), failures);
+  replaced.clear();
+  fill(place, notice('note', `Brought back ${counted(count - failures.length, 'secret')}. The new ones stay.`), failures);
 }

@@ -2,7 +2,7 @@
 
 import { keepContact } from './contact.js';
 import { devicesPage } from './devices.js';
-import { button, confirmed, empty, failure, fill, h, pause } from './dom.js';
+import { button, confirmed, declineQuestions, empty, failure, fill, h, pause } from './dom.js';
 import { editPage, newPage } from './editor.js';
 import { importPage } from './import.js';
 import { machinesPage } from './machines.js';
@@ -53,6 +53,7 @@ function showPage() {
   const { show, title, menu, verb } = PAGES.get(isWhole ? name : '');
   const isAllowed = verb ? may(verb) : me.rights.length > 0;
   pageLife.abort();
+  declineQuestions();
   [pageLife, shownAt] = [new AbortController(), position()];
   page = { element: h('div'), path, signal: pageLife.signal };
   document.title = `${title} · hsm-secrets`;
@@ -84,8 +85,11 @@ function showFrame() {
 async function checkRights() {
   if (!tree || !(await loadRights().catch(() => false))) return;
   showFrame();
-  if (!page.hasUnsavedWork?.()) showPage();
+  if (!mayGoOn()) showPage();
 }
+
+/** Whether the page has unsaved work that its account may still see. */
+const mayGoOn = () => page.hasUnsavedWork?.() && (!location.hash.startsWith('#/edit/') || may('read', page.path));
 
 /** Also with nothing else to ask, a revoked account must be noticed. @param {AbortSignal} signal */
 async function followRights(signal) {
@@ -100,7 +104,7 @@ function hideEverything() {
   frameLife.abort();
   if (!page.hasUnsavedWork?.()) pageLife.abort();
   Object.assign(paths, { all: null, error: null });
-  document.querySelectorAll('dialog').forEach((dialog) => dialog.close());
+  declineQuestions();
   [aside, main, nav, document.getElementById('who'), document.getElementById('toast')].forEach((it) => fill(it));
 }
 
@@ -108,12 +112,12 @@ async function showAgain() {
   if (!tree) return;
   await loadRights().catch(() => {});
   showFrame();
-  if (page.hasUnsavedWork?.()) fill(main, page.element);
+  if (mayGoOn()) fill(main, page.element);
   else showPage();
 }
 
 async function mayLeave() {
-  if (page.hasUnsavedWork?.() && !(await confirmed('Leave this page?', 'Leave', h('p', {}, 'What is not stored yet is lost.')))) return false;
+  if (page.hasUnsavedWork?.() && !(await confirmed('Leave this page?', 'Leave', h('p', {}, 'What is not stored yet is lost. A save that is under way may still go through.')))) return false;
   page.hasUnsavedWork = undefined;
   return true;
 }

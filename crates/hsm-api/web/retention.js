@@ -5,19 +5,33 @@ import { call, get } from './api.js';
 import { button, confirmed, counted, h, notice, toast } from './dom.js';
 import { may } from './rights.js';
 
-/** @typedef {{history: number, trashSeconds: number}} Retention */
+/** @typedef {{history: number, trashSeconds: number, isShortOfRoom?: boolean}} Retention */
 
 const DAY = 86_400;
+const RECORD_BYTES = 2 << 20;
 
 /** @returns {Promise<Retention | null>} null if there is no set, or it can't be told */
-export const retention = () => get('api/v1/hsm/devices').then((report) => report.set, () => null);
+export async function retention() {
+  /** @type {{set?: Retention, devices: {standing: string, capacity?: {objects: number, freeObjects: number}}[]}} */
+  const { set, devices } = await get('api/v1/hsm/devices').catch(() => ({ devices: [] }));
+  const isShortOfRoom = devices.some(({ standing, capacity }) => standing === 'member' && capacity && capacity.freeObjects <= capacity.objects / 4);
+  return set ? { ...set, isShortOfRoom } : null;
+}
+
+/** Whether these contents, in base64, are too large to be kept side by side. @param {Record<string, string>[]} contents */
+export function areTooLarge(...contents) {
+  const bytes = contents.flatMap(Object.entries).reduce((sum, [key, value]) => sum + key.length + 12 + (value.length * 3) / 4, 0);
+  return bytes > RECORD_BYTES - 1024;
+}
+
+export const TOO_LARGE = 'What it holds now is too large to keep beside that, and would be gone.';
 
 /** @param {number} seconds */
 const timeInWords = (seconds) => (seconds % DAY === 0 ? counted(seconds / DAY, 'day') : counted(seconds / 3600, 'hour'));
 
 /** @param {Retention | null} set */
 export function afterADelete(set) {
-  if (set?.trashSeconds) return h('p', {}, `It can be brought back from the trash for ${timeInWords(set.trashSeconds)}.`);
+  if (set?.trashSeconds) return h('p', {}, `It can be brought back from the trash for ${timeInWords(set.trashSeconds)}${set.isShortOfRoom ? ', unless its room is needed sooner' : ''}.`);
   return notice('warning', set ? 'The set has no trash, so only a backup could bring it back.' : 'Whether it could be brought back can’t be told.');
 }
 
@@ -41,17 +55,22 @@ export function retentionForm(set, changed) {
   const [history, days] = [field(set.history, 32, '1'), field(set.trashSeconds / DAY, 366, 'any')];
   const apply = async () => {
     if (!history.reportValidity() || !days.reportValidity()) return;
-    const wanted = { history: history.valueAsNumber, trashSeconds: Math.round(days.valueAsNumber * DAY) };
-    if (!(await mayKeepLess(set, wanted))) return;
-    for (const name of /** @type {const} */ (['trashSeconds', 'history'])) {
-      if (wanted[name] !== set[name]) await call('PATCH', 'api/v1/hsm/set', { [name]: wanted[name] });
-    }
+    const typed = { history: history.valueAsNumber, trashSeconds: Math.round(days.valueAsNumber * DAY) };
+    const names = /** @type {const} */ (['trashSeconds', 'history']).filter((name) => typed[name] !== set[name]);
+    // Someone else may have changed them since the form was drawn.
+    const now = await retention();
+    if (!now || !history.isConnected) throw new Error('the present settings can’t be read');
+    if (!(await mayKeepLess(now, { ...now, ...Object.fromEntries(names.map((name) => [name, typed[name]])) }))) return changed();
+    for (const name of names) await call('PATCH', 'api/v1/hsm/set', { [name]: typed[name] });
     toast('The settings are changed.');
     changed();
   };
+  const submit = button('Apply', apply);
+  /** @param {KeyboardEvent} event */
+  const keyup = (event) => event.key === 'Enter' && event.target !== submit && submit.click();
   return [
     h('p.quiet', {}, retentionInWords(set)),
-    h('div.settings', {}, h('label', {}, 'Earlier versions', history), h('label', {}, 'Days in the trash', days), button('Apply', apply)),
+    h('div.settings', { keyup }, h('label', {}, 'Earlier versions', history), h('label', {}, 'Days in the trash', days), submit),
   ];
 }
 

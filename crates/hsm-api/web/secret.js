@@ -44,19 +44,21 @@ function showUnreadable({ element, path, signal }) {
 
 /** @param {import('./main.js').Page} page */
 function showReadable({ element, path, signal }) {
-  let current;
+  let [current, generated] = [undefined, []];
   const users = h('div');
-  const rotation = button('Rotate', () => rotate(path, current.revision));
+  const rotation = button('Rotate', () => rotate(path, current.revision, generated));
   const drawUsers = (found) => {
-    rotation.hidden = generatedKeys(found).length === 0;
+    generated = generatedKeys(found);
+    rotation.hidden = generated.length === 0;
     return usersTable(path, found);
   };
   const draw = (kept) => {
+    const hides = element.querySelector('pre') && current && current.revision !== currentOf(kept)?.revision;
     current = currentOf(kept);
-    if (element.querySelector('pre') && current) toast(`This is now version ${current.version}, so its values are hidden again.`);
     if (kept.history.length === 0) return [back(), absent(path)];
     return [
-      current ? living(path, kept, rotation) : deleted(path, kept),
+      hides && notice('note', 'It has changed, so its values are hidden again.'),
+      current ? living(path, kept, rotation, signal) : deleted(path, kept),
       h('h2', {}, 'Used by'), users,
       h('h2', {}, 'History'), historySection(path, kept),
     ];
@@ -68,12 +70,12 @@ function showReadable({ element, path, signal }) {
   ];
 }
 
-/** @param {string} path @param {import('./changes.js').Kept} kept @param {Element} rotation */
-function living(path, kept, rotation) {
+/** @param {string} path @param {import('./changes.js').Kept} kept @param {Element} rotation @param {AbortSignal} signal */
+function living(path, kept, rotation, signal) {
   const [current, replaced] = [kept.history[0], kept.history.find((it) => it.deletedAt)];
   const moveAndFollow = async () => {
-    const to = await move(path);
-    if (to) location.hash = linkTo(to);
+    const to = await move(path, current.revision, signal);
+    if (to && !signal.aborted) location.hash = linkTo(to);
   };
   return [
     head(path,

@@ -20,23 +20,25 @@ export function trashPage({ element, signal }) {
   fill(element, h('h1', {}, 'Trash'), list, settings);
   showSettings();
   if (!may('list')) return fill(list, notice('note', 'You may not list secrets. To see a deleted one, type its whole path into the search, and press Enter.'));
-  keepFresh(list, signal, () => get('api/v1/hsm/trash?stale=true'), draw, (error) => failure('It can’t be listed, and this page keeps trying', error));
+  keepFresh(list, signal, () => get('api/v1/hsm/trash?stale=true'), (trash) => draw(trash, signal), (error) => failure('It can’t be listed, and this page keeps trying', error));
 }
 
-/** @param {{secrets: Deleted[], stale: boolean}} trash */
-function draw({ secrets, stale }) {
+/** @param {{secrets: Deleted[], stale: boolean}} trash @param {AbortSignal} signal */
+function draw({ secrets, stale }, signal) {
   const lastFirst = secrets.toSorted((one, other) => other.deletedAt.localeCompare(one.deletedAt));
   return [
     stale && notice('warning', 'Too few devices answer to prove that this list is complete.'),
-    secrets.length > 0 ? table(['Path', 'Deleted', 'Kept until', ''], lastFirst.map(row)) : !stale && h('p.quiet', {}, 'There is no deleted secret that you may read.'),
+    secrets.length > 0 ? table(['Path', 'Deleted', 'Kept until', ''], lastFirst.map((it) => row(it, signal))) : !stale && h('p.quiet', {}, 'There is no deleted secret that you may read.'),
   ];
 }
 
-/** @param {Deleted} deleted */
-function row({ path, revision, version, deletedAt, expiresAt, replaced }) {
+/** @param {Deleted} deleted @param {AbortSignal} signal */
+function row({ path, revision, version, deletedAt, expiresAt, replaced }, signal) {
+  const about = `version ${version} of ${path}`;
   const look = async () => {
     const kept = await keptOf(path);
     const target = kept.history.find((it) => it.revision === revision && it.deletedAt);
+    if (signal.aborted) throw new Error('you have left the page');
     if (!target) throw new Error('it has left the trash meanwhile');
     return { kept, target };
   };
@@ -44,7 +46,7 @@ function row({ path, revision, version, deletedAt, expiresAt, replaced }) {
     [h('a', { href: linkTo(path) }, path), ' ', h('span.tag', {}, `version ${version}`), replaced && h('span.tag', {}, 'written since')],
     when(deletedAt), when(expiresAt),
     h('div.actions', {},
-      may('write', path) && button('Undelete', () => look().then(({ kept, target }) => undelete(path, kept, target)), { about: path }),
-      may('delete', path) && button('Destroy', () => look().then(({ kept }) => destroyDeleted(path, kept)), { kind: 'danger', about: path })),
+      may('write', path) && button('Undelete', () => look().then(({ kept, target }) => undelete(path, kept, target)), { about }),
+      may('delete', path) && button('Destroy', () => look().then(({ kept, target }) => destroyDeleted(path, kept, target)), { kind: 'danger', about })),
   ];
 }

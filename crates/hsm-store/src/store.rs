@@ -96,11 +96,27 @@ impl Store {
     /// in between, both paths hold a secret, and never neither. To finish a rename that was cut
     /// short, call this again.
     pub async fn rename(&self, from: &SecretPath, to: &SecretPath) -> Result<Written, Error> {
+        self.rename_with(from, to, Condition::Always, false).await
+    }
+
+    /// The same, if `from` meets the condition. With `replaces`, what `to` holds goes to the trash.
+    pub async fn rename_with(
+        &self,
+        from: &SecretPath,
+        to: &SecretPath,
+        condition: Condition,
+        replaces: bool,
+    ) -> Result<Written, Error> {
         let source = self.get_with(from, Staleness::Refuse).await?.secret.ok_or(Error::NotFound)?;
-        let target = self.get_with(to, Staleness::Refuse).await?.secret;
-        let condition = match target.filter(|target| target.secret == source.secret) {
+        condition.check(Some(source.revision))?;
+        let condition = match self.get_with(to, Staleness::Refuse).await?.secret {
             // Two renames in opposite directions must not each delete the other's copy.
-            Some(target) if target.revision > source.revision => {
+            Some(target)
+                if target.secret == source.secret && target.revision <= source.revision =>
+            {
+                Condition::Absent
+            }
+            Some(target) if target.secret == source.secret || replaces => {
                 Condition::Revision(target.revision)
             }
             _ => Condition::Absent,

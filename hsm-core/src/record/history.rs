@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Body, codec::wire::REVISIONS};
-use crate::{Record, Versioned, limits::RECORD_BYTES};
+use crate::{Record, Secret, Versioned, limits::RECORD_BYTES};
 
 impl Record {
     /// A secret's history, or the revisions that a tombstone keeps. The newest comes first.
@@ -25,14 +25,14 @@ impl Record {
         }
     }
 
-    /// The same secret or tombstone, with as many of these revisions as fit a record. The newest
-    /// and the deleted ones get their room first. A tombstone that has any needs
+    /// The same secret or tombstone, with as many of these revisions as fit a record. The deleted
+    /// ones get their room first. A tombstone that has any needs
     /// [`RecordFormat::V2`](crate::RecordFormat::V2), and so does a deleted revision.
     pub fn with_earlier(&self, earlier: &[Versioned]) -> Self {
         let earlier = &earlier[..earlier.len().min(REVISIONS)];
         let mut bytes = self.secret().map_or(0, |current| current.secret.encoded_bound());
         let mut order = Vec::from_iter(0..earlier.len());
-        order.sort_by_key(|at| *at > 0 && earlier[*at].deleted_at_ms.is_none());
+        order.sort_by_key(|at| earlier[*at].deleted_at_ms.is_none());
         let mut fits = vec![false; earlier.len()];
         for at in order {
             let total = bytes + earlier[at].secret.encoded_bound();
@@ -66,6 +66,13 @@ impl Record {
     }
 }
 
+impl Secret {
+    /// Whether a record with this content has room for another as its history.
+    pub fn can_keep(&self, earlier: &Self) -> bool {
+        self.encoded_bound() + earlier.encoded_bound() <= RECORD_BYTES
+    }
+}
+
 impl Versioned {
     /// The same content without its history.
     pub fn alone(&self) -> Self {
@@ -76,7 +83,7 @@ impl Versioned {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Epoch, Secret, Stamp};
+    use crate::{Epoch, Stamp};
 
     const STAMP: Stamp = Stamp { epoch: Epoch { number: 1, owner: 2 }, counter: 3 };
 
@@ -97,6 +104,7 @@ mod tests {
     #[test]
     fn a_deleted_revision_gets_its_room_before_older_history_and_takes_that_along() {
         assert_eq!(kept(600, &[(600, None), (600, None), (600, Some(1)), (1, None)]), [0, 2, 3]);
-        assert_eq!(kept(1000, &[(600, None), (600, Some(1)), (1, None)]), [0]);
+        assert_eq!(kept(1000, &[(600, None), (600, Some(1)), (1, None)]), [1, 2]);
+        assert_eq!(kept(1000, &[(1, None), (600, Some(2)), (600, Some(1)), (1, None)]), [0, 1]);
     }
 }

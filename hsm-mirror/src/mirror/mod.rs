@@ -204,7 +204,7 @@ impl Mirror {
             self.repair.rescan |= link.heartbeat();
         }
         self.ownership.heartbeat();
-        self.repair.heartbeat();
+        self.repair.heartbeat(now_ms);
         self.stirred = true;
     }
 

@@ -41,6 +41,8 @@ pub(super) struct Repair {
     /// The backlog is worked in a circle, so that a key that always fails starves no other.
     last: Option<RecordKey>,
     heartbeats: u32,
+    /// When the next deleted secret leaves the trash.
+    pub(super) next_expiry_ms: Option<u64>,
 }
 
 /// What a key needs.
@@ -59,7 +61,8 @@ enum Need {
 }
 
 impl Repair {
-    pub(super) fn heartbeat(&mut self) {
+    pub(super) fn heartbeat(&mut self, now_ms: u64) {
+        self.rescan |= self.next_expiry_ms.take_if(|time| *time <= now_ms).is_some();
         self.heartbeats = (self.heartbeats + 1) % RESCAN_EVERY;
         self.rescan |= self.heartbeats == 0;
         self.progressed = true;
@@ -100,6 +103,7 @@ impl Mirror {
             let verdict = self.working_verdict(config, &key, Grade::Heard);
             if let Verdict::Settled(copy) = verdict {
                 self.announce_copy(&key, copy);
+                self.await_expiry(config, &key, copy);
             }
             if self.need(config, &key, verdict, Grade::Heard).is_some() {
                 self.repair.backlog.insert(key);

@@ -46,6 +46,17 @@ impl Mirror {
         }
     }
 
+    pub(super) fn await_expiry(
+        &mut self,
+        config: &SetConfig,
+        key: &RecordKey,
+        copy: Option<Stamp>,
+    ) {
+        let expiry = self.in_trash_since_ms(key, copy).map(|since| config.trash_expiry_ms(since));
+        let times = expiry.filter(|time| *time > self.now_ms).into_iter();
+        self.repair.next_expiry_ms = times.chain(self.repair.next_expiry_ms).min();
+    }
+
     pub(super) fn has_expired(
         &self,
         config: &SetConfig,

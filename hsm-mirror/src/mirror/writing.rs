@@ -2,7 +2,12 @@
 
 use hsm_core::{Record, RecordFormat, RecordKey, SecretPath, SetConfig, Stamp};
 
-use super::{Arrival, Halt, Mirror, restoring::keeps_format_2, rounds::refusal, votes::Grade};
+use super::{
+    Arrival, Halt, Mirror,
+    restoring::keeps_format_2,
+    rounds::refusal,
+    votes::{Grade, writes_alone},
+};
 use crate::{
     Condition, Edit, Error, Reply, RequestId, Standing, Verdict, Written,
     edit::{Effect, Next},
@@ -48,6 +53,8 @@ impl Mirror {
             Some(copy) => copy,
             // A put or a delete needs no earlier value, and is the way out for a corrupt path.
             None => match self.cannot_tell(arrival, &config, path) {
+                // A member that is away would go on with what it holds.
+                halt if *edit == Edit::Destroy && writes_alone(&config) => return Err(halt),
                 Halt::Fail(_) if edit.is_blind(condition) => {
                     let verdict = self.working_verdict(&config, key, Grade::FreshAndOwned(arrival));
                     may_be_outdated = matches!(verdict, Verdict::Undecided(_));

@@ -206,6 +206,7 @@ pub(super) async fn destroy(
     let condition = as_it_is(api, &path).await;
     // The right to delete is enough, and what can't be read must still be erased.
     let kept = api.revisions(&path, Staleness::Refuse).await.map(|it| it.history);
+    let shown = kept.as_ref().ok().and_then(|it| Some(it.first()?.revision.clone()));
     let versions = |kept: &[HistoryEntry]| {
         Vec::from_iter(kept.iter().map(|it| it.version.to_string())).join(", ")
     };
@@ -238,6 +239,15 @@ pub(super) async fn destroy(
             if !sharing.is_empty() {
                 say!("Some of its values would stay in the versions {}.", versions(&sharing));
             }
+            let older = kept.iter().skip_while(|it| it.revision != target.revision).nth(1);
+            if let Some(older) =
+                older.filter(|it| it.deleted_at.is_none() && target.deleted_at.is_some())
+            {
+                say!(
+                    "Version {} would take its place in the trash; --deleted erases both.",
+                    older.version
+                );
+            }
             wire::Destroy::revision(target.revision.clone())
         }
         (None, kept) => {
@@ -247,7 +257,9 @@ pub(super) async fn destroy(
                 let start = kept.iter().position(|it| !deleted || it.deleted_at.is_some());
                 match start {
                     Some(start) => say!("That is the versions {}.", versions(&kept[start..])),
-                    None => say!("The devices in reach have no such thing."),
+                    None => say!(
+                        "The devices in reach show none of it. What another may have would go."
+                    ),
                 }
             }
             if !deleted && condition != Condition::Absent {
@@ -259,6 +271,14 @@ pub(super) async fn destroy(
     };
     say!("Only a backup could bring it back.");
     if consent.given("Destroy it?")? {
+        // No condition tells one deleted secret from the next.
+        if let Some(shown) = shown {
+            let now = api.revisions(&path, Staleness::Refuse).await?.history;
+            ensure!(
+                now.first().is_none_or(|it| it.revision == shown),
+                "someone has changed '{name}' meanwhile, so it is left as it is; run this again to see what it holds now"
+            );
+        }
         let destroyed = unless_overtaken(api.destroy(&path, &what, condition).await, &path)?;
         notes(&destroyed.warnings);
         say!("{}", if destroyed.changed { "It is erased." } else { "There was nothing to erase." });

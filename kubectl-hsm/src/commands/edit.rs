@@ -8,7 +8,7 @@ use hsm_core::Secret;
 use hsm_input::{Syntax, is_key, render};
 use zeroize::Zeroizing;
 
-use super::{difference, uses};
+use super::{difference, retention, uses};
 use crate::{
     api::{Api, path_of},
     cli::Consent,
@@ -66,6 +66,7 @@ async fn save(api: &Api, name: &str, stored: &Stored, file: &Path, consent: Cons
     }
     let path = path_of(name)?;
     difference::show(&difference::of_a_replacement(Some(before), &after))?;
+    retention::warn_if_too_large(Some(before), &after)?;
     if !uses::may_change(api, &path, consent).await? {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use hsm_client::{Condition, Stored};
 use hsm_core::{Secret, SecretPath, Versioned};
 use hsm_input::{Bulk, parse_bulk};
 
-use super::{difference, room, uses::Users};
+use super::{difference, retention, room, uses::Users};
 use crate::{
     api::Api,
     cli::{Consent, Globals},
@@ -91,6 +91,7 @@ async fn preview(api: &Api, plan: &[Planned]) -> Result<()> {
             for line in difference::of_a_replacement(Some(&stored.secret), secret) {
                 say!("    {line}");
             }
+            retention::warn_if_too_large(Some(&stored.secret), secret)?;
             Users::of(api, path).await.show_on_change()?;
         }
     }

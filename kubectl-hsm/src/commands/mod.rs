@@ -62,8 +62,8 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
         Command::Copy { from, to, consent } => {
             writing::copy(&api().await?, &from, &to, consent).await
         }
-        Command::Move { from, to, consent } => {
-            writing::rename(&api().await?, &from, &to, consent).await
+        Command::Move { from, to, replace, consent } => {
+            writing::rename(&api().await?, &from, &to, replace, consent).await
         }
         Command::Rollback(args) => rollback::run(&api().await?, args).await,
         Command::Retention(args) => retention::run(&api().await?, args, format).await,

@@ -1,11 +1,12 @@
 //! How many revisions the set keeps, and for how long it keeps a deleted secret.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use hsm_client::{
-    Staleness,
-    wire::{Report, Set, Settings, Standing},
+    Code, Staleness,
+    wire::{Device, Report, Set, Settings, Standing},
 };
+use hsm_core::Secret;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
@@ -36,13 +37,32 @@ fn in_words(seconds: u32) -> String {
 
 /// What becomes of a secret that is deleted.
 pub(super) async fn after_a_delete(api: &Api, name: &str) -> String {
-    match api.report().await.map(|it| it.set.map_or(0, |set| set.trash_seconds)) {
-        Ok(0) => "The set has no trash, so only a backup could bring it back.".into(),
-        Ok(seconds) => {
-            format!("For {}, `kubectl hsm undelete {name}` could bring it back.", in_words(seconds))
+    let report = match api.report().await {
+        Ok(report) => report,
+        Err(error) => return format!("Whether it could be brought back can't be told: {error}"),
+    };
+    let unless = short_of_room(&report).next().map_or("", |_| ", unless its room is needed sooner");
+    match report.set.as_ref().map_or(0, |set| set.trash_seconds) {
+        0 => "The set has no trash, so only a backup could bring it back.".into(),
+        seconds => {
+            format!(
+                "For {}, `kubectl hsm undelete {name}` could bring it back{unless}.",
+                in_words(seconds)
+            )
         }
-        Err(error) => format!("Whether it could be brought back can't be told: {error}"),
     }
+}
+
+pub(super) fn warn_if_too_large(before: Option<&Secret>, after: &Secret) -> Result<()> {
+    if before.is_some_and(|before| before != after && !after.can_keep(before)) {
+        say!("  What it holds now is too large to keep beside that, and would be GONE.");
+    }
+    Ok(())
+}
+
+fn short_of_room(report: &Report) -> impl Iterator<Item = &Device> {
+    let members = report.devices.iter().filter(|it| it.standing == Standing::Member);
+    members.filter(|it| it.capacity.as_ref().is_some_and(|it| it.free_objects <= it.objects / 4))
 }
 
 /// What becomes of the values that a write replaces.
@@ -64,11 +84,7 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
     let lacks = lacks.into_iter().filter(|it| it.0 == 0).map(|(_, mistake, flag)| {
         format!("{mistake} can't be taken back; to allow that: `kubectl hsm retention {flag}`")
     });
-    let members =
-        report.devices.iter().filter(|it| it.standing == Standing::Member && set.trash_seconds > 0);
-    let short = members
-        .filter(|it| it.capacity.as_ref().is_some_and(|it| it.free_objects <= it.objects / 4));
-    let short = short.map(|it| {
+    let short = short_of_room(report).filter(|_| set.trash_seconds > 0).map(|it| {
         format!(
             "device {} is three quarters full, so the oldest deleted secrets leave the trash early",
             it.name
@@ -103,18 +119,29 @@ pub(super) async fn run(api: &Api, args: Retention, format: Option<Format>) -> R
 
 /// Says whether anything would be kept less.
 async fn preview(api: &Api, args: &Retention, set: &Set) -> Result<bool> {
+    let me = api.whoami().await?;
+    ensure!(
+        me.rights.iter().any(|it| it.verb == "administer"),
+        "{} may not administer; bind it to the role hsm-secrets-admin",
+        me.name
+    );
     let history = args.history.filter(|count| *count < set.history);
     if let Some(count) = history {
         say!(
             "With its next write, each secret would lose all but {count} of its earlier revisions."
         );
     }
-    let trash = args.trash.filter(|seconds| *seconds < set.trash_seconds);
-    if let Some(seconds) = trash {
+    let Some(seconds) = args.trash else { return Ok(history.is_some()) };
+    let deleted = match api.trash("", Staleness::BySet).await {
+        Err(error) if error.is(Code::RouteNotFound) => return Err(error.into()),
+        // An administrator need not have the right to list.
+        deleted => deleted.unwrap_or_default().secrets,
+    };
+    let trash = Some(seconds).filter(|seconds| *seconds < set.trash_seconds);
+    if trash.is_some() {
         say!("What was deleted more than {} ago would be ERASED now.", in_words(seconds));
         let limit = Timestamp::now() - SignedDuration::from_secs(seconds.into());
-        // An administrator need not have the right to list.
-        for entry in api.trash("", Staleness::BySet).await.unwrap_or_default().secrets {
+        for entry in deleted {
             if entry.deleted_at.parse().is_ok_and(|time: Timestamp| time <= limit) {
                 say!("- {}, deleted at {}", entry.path, entry.deleted_at);
             }
@@ -125,7 +152,7 @@ async fn preview(api: &Api, args: &Retention, set: &Set) -> Result<bool> {
 
 #[cfg(test)]
 mod tests {
-    use hsm_client::wire::{Capacity, Device};
+    use hsm_client::wire::Capacity;
 
     use super::*;
 

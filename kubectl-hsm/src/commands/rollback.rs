@@ -1,6 +1,6 @@
 //! Writing earlier revisions again.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use hsm_client::{Code, Condition, Staleness, wire::HistoryEntry};
 use hsm_core::SecretPath;
@@ -48,8 +48,9 @@ pub(super) async fn run(
         false => vec![(&*name, to.as_deref())],
     };
     ensure!(name.contains('=') || more.is_empty(), several);
-    let mut steps = Vec::new();
+    let mut steps = Vec::<Step>::new();
     for (name, to) in wanted {
+        ensure!(steps.iter().all(|it| it.path.as_str() != name), "{name} is given twice; keep one");
         let step = plan(api, name, to, key.as_deref()).await?;
         preview(api, &step, key.as_deref()).await?;
         steps.push(step);
@@ -77,14 +78,21 @@ async fn plan(api: &Api, name: &str, to: Option<&str>, key: Option<&str>) -> Res
         !earlier.is_empty(),
         "no earlier revision of '{name}' is kept; `kubectl hsm history {name}` says why, and a backup may have one"
     );
+    ensure!(
+        key.is_none() || !current.value_ids.is_empty(),
+        "this operator can't roll back one key; upgrade it"
+    );
     let target = match (to, key) {
+        (Some(version), _) if revisions::find(&kept.history[..1], version).is_ok() => {
+            bail!("version {version} is what '{name}' holds now; choose an earlier one")
+        }
         (Some(version), _) => revisions::find(earlier, version)?,
         (None, None) => &earlier[0],
         (None, Some(key)) => {
             let differs = |id| Some(id) != current.value_ids.get(key);
             let found = earlier.iter().find(|it| it.value_ids.get(key).is_some_and(differs));
             found.with_context(|| {
-                format!("no revision that is kept has another value for {key:?}")
+                format!("no revision that is kept has another value for {key:?}; to drop the key, use `kubectl hsm delete --key`")
             })?
         }
     };
@@ -106,7 +114,12 @@ async fn preview(
     let (now, then, time) = (current.version, target.version, &target.written_at);
     match key {
         Some(key) => {
-            say!("The key {key} of '{path}' would get its value of version {then}, of {time}.")
+            let old = api.read_revision(path, &target.revision).await?.secret;
+            let half = old.other_half(key).map(|(other, _)| format!(", and so would {other}"));
+            let half = half.unwrap_or_default();
+            say!(
+                "The key {key} of '{path}' would get its value of version {then}, of {time}{half}."
+            );
         }
         None => {
             say!(

@@ -35,9 +35,13 @@ impl Users {
         self.0.as_ref().map_or(&[], |it| &it.uses)
     }
 
+    pub(super) fn is_of_the_first_release(&self) -> bool {
+        self.0.as_ref().is_err_and(|error| error.is(Code::RouteNotFound))
+    }
+
     /// An operator of the first release can't tell, and nothing was asked under it.
     fn are_none(&self) -> bool {
-        self.0.as_ref().map_or_else(|error| error.is(Code::RouteNotFound), |it| it.uses.is_empty())
+        self.is_of_the_first_release() || self.0.as_ref().is_ok_and(|it| it.uses.is_empty())
     }
 
     pub(super) fn show_on_change(&self) -> Result<()> {

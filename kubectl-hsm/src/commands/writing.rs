@@ -8,7 +8,7 @@ use hsm_core::{Secret, SecretPath, SecretValue};
 use hsm_input::{Parsed, Syntax, is_key};
 
 use super::{
-    difference,
+    difference, retention,
     uses::{self, Users},
 };
 use crate::{
@@ -47,6 +47,7 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
         ensure!(before.is_some() || expect == Expect::Anything, missing());
         let lines = if replace { difference::of_a_replacement } else { difference::of_a_merge };
         difference::show(&lines(before.as_ref().map(|it| &it.secret), &secret))?;
+        retention::warn_if_too_large(before.as_ref().map(|it| &it.secret), &secret)?;
     }
     if !uses::may_change(api, &path, consent).await? {
         return Ok(());
@@ -56,7 +57,10 @@ pub(super) async fn create(globals: &Globals, args: Write, expect: Expect) -> Re
         match api.put(&path, &secret, Condition::Absent).await {
             Err(error) if error.is(Code::PreconditionFailed) => {}
             Err(error) => return Err(error.into()),
-            Ok(_) => return done(&name, "created"),
+            Ok(written) => {
+                notes(&written.warnings);
+                return done(&name, "created");
+            }
         }
     }
     let condition = if expect == Expect::Existing { Condition::Present } else { Condition::Always };
@@ -215,20 +219,44 @@ pub(super) async fn copy(api: &Api, from: &str, to: &str, consent: Consent) -> R
     done(from, &format!("copied to '{to}'"))
 }
 
-pub(super) async fn rename(api: &Api, from: &str, to: &str, consent: Consent) -> Result<()> {
-    let (source, target, consent) = (path_of(from)?, path_of(to)?, consent.on_a_terminal());
+pub(super) async fn rename(
+    api: &Api,
+    from: &str,
+    to: &str,
+    replace: bool,
+    consent: Consent,
+) -> Result<()> {
+    let (source, target) = (path_of(from)?, path_of(to)?);
+    let (consent, mut condition) = (consent.on_a_terminal(), Condition::Always);
     if consent.wants_a_preview() {
         let stored = api.fetch(from, Staleness::Refuse).await?;
         // A move that was cut short has left a copy there, and is finished now.
         let there = api.get(&target).await.ok().flatten();
-        ensure!(there.is_none_or(|it| it.secret == stored.secret && from != to), taken(to));
-        say!("The secret '{from}' would move to '{to}', with its history.");
-        Users::of(api, &source).await.show_on_delete()?;
+        let there = there.filter(|it| it.secret != stored.secret || from == to);
+        ensure!(
+            there.is_none() || replace && from != to,
+            "the secret '{to}' exists; choose another name, or give --replace"
+        );
+        let users = Users::of(api, &source).await;
+        if users.is_of_the_first_release() {
+            say!("The secret '{from}' would move to '{to}'. This operator would DROP its history.");
+        } else {
+            say!("The secret '{from}' would move to '{to}', with its history.");
+            condition = Condition::Revision(stored.revision);
+        }
+        users.show_on_delete()?;
+        if there.is_some() {
+            say!(
+                "What '{to}' holds would be deleted. {}",
+                retention::after_a_delete(api, to).await
+            );
+        }
         Users::of(api, &target).await.show_on_change()?;
         if !consent.given("Move it?")? {
             return Ok(());
         }
     }
-    notes(&api.rename(&source, &target).await?.warnings);
+    let moved = api.rename_with(&source, &target, condition, replace).await;
+    notes(&unless_overtaken(moved, &source)?.warnings);
     done(from, &format!("moved to '{to}'"))
 }

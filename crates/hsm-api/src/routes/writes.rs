@@ -135,28 +135,34 @@ pub(super) async fn action(
             let written = uses::rotate(&api, &path, body.parse_or_default()?, condition).await?;
             report_written(StatusCode::OK, &path, &written)
         }
-        "rename" if condition != Condition::Always => Err(Failure::bad_request(
-            Code::InvalidCondition,
-            "a rename takes no condition; leave it out",
-        )),
-        "rename" => {
-            let to = parse_path(&body.parse::<Rename>()?.to)?;
-            for (verb, path) in [(Verb::Read, &path), (Verb::Delete, &path), (Verb::Write, &to)] {
-                require(&caller, verb, path)?;
-            }
-            tracing::info!(target: AUDIT, caller = caller.name(), from = %path, %to, "rename");
-            let written = api.store.rename(&path, &to).await.map_err(|error| match error {
-                Error::ConditionFailed { .. } => {
-                    let message = format!(
-                        "{to} holds a secret already; delete it first, or choose another path"
-                    );
-                    Failure::new(StatusCode::CONFLICT, Code::AlreadyExists, message)
-                }
-                error => error.into(),
-            })?;
-            report_written(StatusCode::OK, &to, &written)
-        }
+        "rename" => rename(&api, &caller, &path, body.parse()?, condition).await,
         _ => Err(unescaped_slash()),
+    }
+}
+
+async fn rename(
+    api: &Shared,
+    caller: &Caller,
+    from: &SecretPath,
+    Rename { to, replace, .. }: Rename,
+    condition: Condition,
+) -> Answer {
+    let to = parse_path(&to)?;
+    let rights = [(Verb::Read, from), (Verb::Delete, from), (Verb::Write, &to)];
+    for (verb, path) in rights.into_iter().chain(replace.then_some((Verb::Delete, &to))) {
+        require(caller, verb, path)?;
+    }
+    tracing::info!(target: AUDIT, caller = caller.name(), %from, %to, "rename");
+    match api.store.rename_with(from, &to, condition.clone(), replace).await {
+        Err(Error::ConditionFailed { .. }) => {
+            let source = api.store.get(from).await?.secret;
+            condition.check(source.map(|it| it.revision))?;
+            let message = format!(
+                "{to} holds a secret already; choose another path, or replace it with `kubectl hsm move --replace`"
+            );
+            Err(Failure::new(StatusCode::CONFLICT, Code::AlreadyExists, message))
+        }
+        written => report_written(StatusCode::OK, &to, &written?),
     }
 }
 

@@ -160,8 +160,19 @@ impl Client {
 
     /// Moves a secret, with its history, to a path that holds none.
     pub async fn rename(&self, from: &SecretPath, to: &SecretPath) -> Result<Written, Error> {
-        let body = Rename { to: to.to_string() };
-        self.call(on_secret(Method::POST, from).segment("rename").body(&body)).await
+        self.rename_with(from, to, Condition::Always, false).await
+    }
+
+    /// The same, if `from` meets the condition. With `replace`, what `to` holds goes to the trash.
+    pub async fn rename_with(
+        &self,
+        from: &SecretPath,
+        to: &SecretPath,
+        condition: Condition,
+        replace: bool,
+    ) -> Result<Written, Error> {
+        let call = on_secret(Method::POST, from).segment("rename").only_if(condition);
+        self.call(call.body(&Rename { to: to.to_string(), replace })).await
     }
 
     /// Deletes a secret, into the trash if the set has one. An absent one is no error.

@@ -58,6 +58,9 @@ pub struct Rollback {
 pub struct Rename {
     /// A path that holds no secret.
     pub to: String,
+    /// It may hold one, which goes to the trash. That takes the right to delete it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
 }
 
 /// An acknowledged write.

@@ -175,6 +175,10 @@ async fn a_move_takes_the_history_along_and_spares_the_trash_of_its_target() {
     assert_eq!(kept(&store, "to").await, "3:b 2:a 1:x!");
     rest(&store).await;
     assert!(on_devices(&rack, "from").is_empty() && on_devices(&rack, "between").is_empty());
+
+    put(&store, "from", "generated").await;
+    store.rename_with(&path("to"), &path("from"), Condition::Always, true).await.unwrap();
+    assert_eq!(kept(&store, "from").await, "6:b 5:a 4:x! 3:generated!");
 }
 
 #[tokio::test(start_paused = true)]
@@ -183,7 +187,7 @@ async fn one_key_is_rolled_back_and_its_time_starts_anew() {
     let mut metadata = Metadata::default();
     metadata.labels.insert(Metadata::GENERATED_AT.into(), "1970-01-01T00:00:00Z".into());
     let put = async |one: &str, other: &str| {
-        let secret = Secret::new([("value", one), ("other", other)]).unwrap();
+        let secret = Secret::new([("value", one), ("value.pub", one), ("other", other)]).unwrap();
         let written = store.put(&path("db"), secret.with_metadata(metadata.clone()).unwrap()).await;
         written.unwrap().secret.unwrap()
     };
@@ -193,6 +197,7 @@ async fn one_key_is_rolled_back_and_its_time_starts_anew() {
     assert_eq!(roll_back("none").await, Err(Error::KeyNotFound("none".into())));
     let third = roll_back("value").await.unwrap().secret.unwrap();
     assert_eq!((value_of(&third), third.secret.get("other")), ("a".into(), Some(&"2".into())));
+    assert_eq!(third.secret.get("value.pub"), Some(&"a".into()));
     let [before, after] = [&second, &third].map(|it| it.secret.metadata().change_times());
     assert!(after["value"] >= before["value"] + DAY.as_secs() && after["other"] == before["other"]);
 }
@@ -232,4 +237,22 @@ async fn a_write_says_when_its_way_back_does_not_fit() {
     assert!(!store.delete(&path("db")).await.unwrap().unkept);
     write(&store, "db", Edit::Undelete(None)).await.unwrap();
     assert_eq!(read(&store, "db").await, Ok(Some("b".repeat(1 << 20))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expiry_is_on_time_and_under_the_policy_any_a_destroy_needs_every_member() {
+    let (rack, store) = three().await;
+    put(&store, "db", "v").await;
+    store.configure(SetChange::Trash(5)).await.unwrap();
+    store.delete(&path("db")).await.unwrap();
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!(trash(&store).await, ["db"]);
+    sleep(Duration::from_secs(3)).await;
+    assert!(on_devices(&rack, "db").is_empty());
+
+    put(&store, "db", "v").await;
+    store.configure(SetChange::Policy(hsm_core::Policy::Any)).await.unwrap();
+    rest(&store).await;
+    rack.plug(2, Plug::Out);
+    assert!(matches!(write(&store, "db", Edit::Destroy).await, Err(Error::NoQuorum { .. })));
 }

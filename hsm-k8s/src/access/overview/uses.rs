@@ -78,6 +78,13 @@ fn delivery(resource: &HSMSecret, path: &SecretPath, generated: &[GeneratedKey])
         (true, true) if is_required => format!("its keys are REMOVED from {secret}"),
         _ => format!("{secret} keeps its last content"),
     };
+    let own_keys = spec.keys.iter().filter(|_| resource.own_path() == Some(path.as_str()));
+    let sources = spec.sources.iter().filter(|it| it.path == path.as_str());
+    let needed = Vec::from_iter(own_keys.chain(sources.flat_map(|it| &it.keys)).map(|it| &*it.key));
+    let on_change = match needed.is_empty() {
+        true => on_change,
+        false => format!("{on_change}; it FAILS without the key {}", needed.join(" or ")),
+    };
     let conditions = resource.status.iter().flat_map(|it| &it.conditions);
     let purpose = match generates.is_empty() {
         true => format!("delivers it to {secret}"),
@@ -133,6 +140,7 @@ mod tests {
         let two = json!([{ "path": "db", "optional": true }, { "path": "other" }]);
         for (spec, on_change, on_delete) in [
             (json!({}), "at once", "keeps its last content"),
+            (json!({ "keys": [{ "key": "p" }] }), "FAILS without the key p", "keeps"),
             (json!({ "autoSync": false }), "until it is asked", "keeps its last content"),
             (json!({ "target": { "immutable": true } }), "out of date", "keeps its last content"),
             (json!({ "target": { "deleteWithSource": true } }), "at once", "is DELETED"),

@@ -72,6 +72,16 @@ fn the_page_tells_the_truth_about_a_save_and_about_its_own_age() -> Result<()> {
     console.sees("Version 6")?;
     assert_eq!(dev.api.read("db")?, json!({ "a": "mine", "b": "also mine" }));
 
+    // A save whose answer is lost is taken back by hand.
+    console.edit("a", "wrong")?;
+    console.run(LOSE_AN_ANSWER)?;
+    console.click("Save")?;
+    console.sees("Saving is not confirmed")?;
+    console.fill("Value of a", "mine")?;
+    console.click("Save")?;
+    console.sees("Version 8")?;
+    assert_eq!(dev.api.read("db")?["a"], "mine");
+
     console.click("Edit")?;
     console.sees("Add a key")?;
     dev.api.delete("db")?;
@@ -134,7 +144,7 @@ fn a_page_forgets_a_revoked_account_and_follows_one_with_few_rights() -> Result<
     console.sees("Delete db?")?;
     scene.dev.api.put("db", json!({ "k": "newer" }))?;
     console.click("Delete it")?;
-    console.sees("someone has changed it meanwhile, so it is kept")?;
+    console.sees("someone has changed it meanwhile, so this has done nothing")?;
     assert_eq!(scene.dev.api.read("db")?, json!({ "k": "newer" }));
     Ok(())
 }

@@ -161,7 +161,7 @@ fn an_edit_that_lost_a_race_shows_the_conflict_and_loses_nothing() -> Result<()>
     console.click("Delete")?;
     dev.api.put("db", merged.clone())?;
     console.click("Delete it")?;
-    console.sees("someone has changed it meanwhile, so it is kept")?;
+    console.sees("someone has changed it meanwhile, so this has done nothing")?;
     console.go("new/db")?;
     console.fill("Key", "k")?;
     console.click("Save")?;

@@ -52,17 +52,38 @@ fn revisions_are_compared_rolled_back_moved_and_found_in_the_trash() -> Result<(
     console.click("Trash")?;
     console.sees("shop/db version 3")?;
     console.inspect("trash")?;
-    console.click("Undelete shop/db")?;
+    console.click("Undelete version 3 of shop/db")?;
+    console.sees("Bring back version 3")?;
     dev.api.put("shop/db", json!({ "k": "written meanwhile" }))?;
     console.click("Bring it back")?;
     console.sees("someone has changed it meanwhile")?;
     console.sees("written since")?;
-    console.click("Undelete shop/db")?;
+    console.click("Undelete version 3 of shop/db")?;
     console.sees("It replaces what was written there since")?;
     console.click("Bring it back")?;
     console.sees("There is no deleted secret")?;
     assert_eq!(dev.api.read("shop/db")?, third);
 
+    for value in ["1", "2"] {
+        dev.api.put("twice", json!({ "k": value }))?;
+        dev.api.delete("twice")?;
+    }
+    console.click("Destroy version 2 of twice")?;
+    console.click("Destroy it")?;
+    console.sees("It is erased")?;
+    console.click("Destroy version 1 of twice")?;
+    console.sees("This erases version 1.")?;
+    console.go("secret/shop/db")?;
+    console.sees_no("Destroy the deleted twice?")?;
+    assert_eq!(dev.api.get("/hsm/trash")?.data(200)?["secrets"][0]["version"], 1);
+
+    console.click("Trash")?;
+    console.fill("Days in the trash", "60")?;
+    dev.api.send("PATCH", "/hsm/set", r#"{"trashSeconds":7776000}"#)?.data(200)?;
+    console.click("Apply")?;
+    console.sees("more than 60 days ago is erased now")?;
+    console.click("Keep less")?;
+    console.sees("stays for 60 days")?;
     console.fill("Days in the trash", "0")?;
     console.click("Apply")?;
     console.sees("is erased now, for good")?;

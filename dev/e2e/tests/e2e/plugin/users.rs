@@ -109,7 +109,14 @@ fn a_delete_is_announced_and_taken_back(scene: &Scene, shell: &Shell) -> Result<
     scene.cluster.await_secret("ops/db", &generated)?;
     shell.refuses("hsm undelete db", "not confirmed")?;
     shell.ok("hsm undelete db --yes")?;
-    scene.cluster.await_secret("ops/db", &before).map(drop)
+    scene.cluster.await_secret("ops/db", &before)?;
+
+    shell.ok("hsm move db other")?;
+    await_stored(scene, "db", |it| it["user"].is_null())?;
+    shell.refuses("hsm move other db", "move --replace")?;
+    shell.ok("hsm move other db --replace")?;
+    assert_eq!(scene.dev.api.read("db")?, before);
+    Ok(())
 }
 
 fn a_rollback_of_a_push_stays(scene: &Scene, shell: &Shell) -> Result<()> {
