@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,6 +12,9 @@ use clap::{Args, ValueEnum};
 use hsm_core::SecretPath;
 use hsm_daemon::{Stop, read_word, write_private};
 use hsm_enrol::client::{ApiServer, Chip, Client, KeyKind};
+
+/// Far more than a chain needs. A slip in the path must not read a whole disk.
+const CERTIFICATE_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
 pub(crate) struct Tpm {
@@ -27,6 +30,16 @@ pub(crate) struct Tpm {
 enum KeyType {
     Rsa,
     Ecc,
+}
+
+#[derive(Args)]
+struct Certified {
+    #[command(flatten)]
+    tpm: Tpm,
+    /// Holds the endorsement key's certificate, CAs above it, or both, in DER or PEM [default: only
+    /// those in the TPM]
+    #[arg(long, value_name = "FILE")]
+    ek_certificate_file: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -56,7 +69,7 @@ pub(crate) struct Enrol {
     #[command(flatten)]
     asking: Asking,
     #[command(flatten)]
-    tpm: Tpm,
+    tpm: Certified,
     /// Where the kubelet reaches Kubernetes, as https://HOST:PORT
     #[arg(long, value_name = "URL")]
     api_server: ApiServer,
@@ -64,7 +77,7 @@ pub(crate) struct Enrol {
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
     /// Holds a one-time code, to use in place of the TPM
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "ek_certificate_file")]
     code_file: Option<PathBuf>,
 }
 
@@ -73,7 +86,7 @@ pub(crate) struct Fetch {
     #[command(flatten)]
     asking: Asking,
     #[command(flatten)]
-    tpm: Tpm,
+    tpm: Certified,
     /// The secret
     #[arg(long)]
     path: SecretPath,
@@ -92,6 +105,21 @@ impl Tpm {
             KeyType::Ecc => KeyKind::Ecc,
         };
         Ok(Chip::open(&self.tpm, kind).await?)
+    }
+}
+
+impl Certified {
+    async fn open(&self) -> Result<Chip> {
+        let Some(file) = &self.ek_certificate_file else { return self.tpm.open().await };
+        let mut bytes = Vec::new();
+        let size = fs::File::open(file)
+            .and_then(|it| it.take(CERTIFICATE_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| anyhow!("{file:?} can't be read: {error}"))?;
+        if size as u64 > CERTIFICATE_FILE_BYTES {
+            bail!("{file:?} is larger than 1 MiB; give only this key's certificate and its CAs");
+        }
+        let chip = self.tpm.open().await?;
+        chip.with_certificates(&bytes).map_err(|error| anyhow!("{file:?}: {error}"))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     Admission, Applicant, Authorizer, Claim, KeyRule, Pcrs, Refusal, Registry,
     authorizer::parse,
     registry::awaits_approval,
-    wire::{Blob, TpmChallenge, TpmKeys, TpmProof},
+    wire::{Blob, TpmChallenge, TpmIdentity, TpmProof},
 };
 
 /// Every machine quotes the same, so a challenge tells nothing of its record. The rest can be reset.
@@ -42,6 +42,7 @@ struct Challenge {
     claim: Claim,
     endorsement: EndorsementKey,
     certificate: Option<Blob>,
+    chain: Option<Blob>,
     attestation: AttestationKey,
     secret: Zeroizing<[u8; 32]>,
     issued: Instant,
@@ -101,14 +102,20 @@ impl Challenge {
             }
             (Some(KeyRule::Certified { maker, serial }), Some(certificate)) => {
                 let plain = |hex: &str| hex.replace(':', "").trim_start_matches('0').to_lowercase();
-                match self.endorsement.check_certificate(certificate.expose(), maker) {
+                let chain = self.chain.as_ref().map(Blob::expose).unwrap_or_default();
+                match self.endorsement.check_certificate_with_chain(
+                    certificate.expose(),
+                    chain,
+                    maker,
+                ) {
                     Ok(found) if plain(&found) == plain(serial) => return Ok(()),
                     Ok(found) => format!("its certificate has the serial number {found}"),
                     Err(error) => error.to_string(),
                 }
             }
             (Some(KeyRule::Certified { .. }), None) => {
-                "it has no endorsement key certificate".into()
+                "it has no endorsement key certificate, and was given no --ek-certificate-file"
+                    .into()
             }
             _ => "its key is not the listed one".into(),
         };
@@ -121,7 +128,7 @@ impl Challenge {
 #[async_trait]
 impl Authorizer for TpmAuthorizer {
     async fn challenge(&self, claim: &Claim, evidence: &Value) -> Result<Value, Refusal> {
-        let keys: TpmKeys = parse(evidence)?;
+        let TpmIdentity { keys, endorsement_chain: chain } = parse(evidence)?;
         let endorsement = EndorsementKey::parse(keys.endorsement_key.expose()).map_err(denied)?;
         let attestation = AttestationKey::parse(keys.attestation_key.expose()).map_err(denied)?;
         let (nonce, secret) = (random_bytes::<32>().to_vec(), Zeroizing::new(random_bytes::<32>()));
@@ -139,6 +146,7 @@ impl Authorizer for TpmAuthorizer {
                 claim,
                 endorsement,
                 certificate,
+                chain,
                 attestation,
                 secret,
                 issued: Instant::now(),

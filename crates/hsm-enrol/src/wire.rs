@@ -31,16 +31,30 @@ pub struct Request<T> {
 }
 
 /// The evidence of `tpm/challenge`. A key is its `TPM2B_PUBLIC`.
+///
+/// Beside these fields there may be `endorsementChain`: the certificate's CAs in DER, one after
+/// another, as one [`Blob`].
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TpmKeys {
     /// The chip's identity.
     pub endorsement_key: Blob,
-    /// Its maker's certificate, as it is in the chip, if there is one.
+    /// Its maker's certificate, from the chip or from a file, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endorsement_certificate: Option<Blob>,
     /// The key that will sign the quote.
     pub attestation_key: Blob,
+}
+
+/// All the evidence of `tpm/challenge`. A new field in [`TpmKeys`] would break code that builds one.
+#[cfg(any(feature = "client", feature = "server"))]
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TpmIdentity {
+    #[serde(flatten)]
+    pub(crate) keys: TpmKeys,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) endorsement_chain: Option<Blob>,
 }
 
 /// The answer to `tpm/challenge`.

@@ -26,6 +26,9 @@ pub enum Error {
     /// The certificate does not vouch for the key.
     #[error("the endorsement certificate is refused: {0}")]
     Certificate(&'static str),
+    /// A file of certificates can't be used with this TPM.
+    #[error("the certificate file is refused: {0}")]
+    CertificateFile(&'static str),
     /// The TPM is out of reach.
     #[error("can't talk to the TPM at {tpm}: {cause}; check that it is there and may be opened")]
     Unreachable {

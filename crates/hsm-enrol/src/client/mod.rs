@@ -112,7 +112,8 @@ impl Client {
         path: Option<&SecretPath>,
     ) -> Result<T, Error> {
         let mut connection = self.server.connect().await?;
-        let challenge = connection.post("tpm/challenge", &self.request(&chip.keys, None)).await?;
+        let challenge =
+            connection.post("tpm/challenge", &self.request(&chip.identity, None)).await?;
         let proof = connection.during(chip.answer(challenge)).await?;
         connection.post(route, &self.request(proof, path)).await.map_err(|error| match error {
             Error::Refused(Refusal::Pending(reason)) => {

@@ -4,13 +4,14 @@ mod link;
 mod template;
 mod tpm;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use zeroize::Zeroizing;
 
 use self::tpm::{Command, PASSWORD, RESPONSE, Response, Tpm};
 use crate::{
-    Error, KeyKind, Quote,
+    EndorsementKey, Error, KeyKind, Quote,
+    certificate::{CHAIN_BYTES, chain_in_chip, merge_file},
     marshal::{self, NULL, Reader, SHA256, sized, words},
     quote::Statement,
 };
@@ -24,6 +25,11 @@ const NV_AUTH_READ: u32 = 1 << 18;
 const NV_WRITTEN: u32 = 1 << 29;
 /// The least that a PC's TPM must be able to read at once.
 const NV_CHUNK: u16 = 512;
+/// Where the TCG EK Credential Profile puts the CAs of the endorsement certificates.
+const CHAIN_INDICES: RangeInclusive<u32> = 0x01c0_0100..=0x01c0_01ff;
+const LIST_HANDLES: u32 = 1;
+/// More indices than a chain needs, and few enough for one answer.
+const MOST_INDICES: u32 = 32;
 const QUOTE_TRIES: usize = 5;
 
 /// A TPM with its endorsement key and a new attestation key loaded. Dropping it unloads them.
@@ -35,6 +41,7 @@ pub struct Attester {
     endorsement: Loaded,
     attestation: Loaded,
     certificate: Option<Vec<u8>>,
+    chain: Vec<u8>,
 }
 
 struct Loaded {
@@ -47,6 +54,7 @@ impl Attester {
     pub fn open(tpm: &str, kind: KeyKind) -> Result<Self, Error> {
         let mut tpm = Tpm::open(tpm)?;
         let certificate = read_index(&mut tpm, template::certificate_index(kind))?;
+        let chain = read_chain(&mut tpm)?;
 
         let template = template::endorsement_key(kind);
         let made = tpm.run(Command::CreatePrimary, &[ENDORSEMENT], &[PASSWORD], &[&template])?;
@@ -62,7 +70,7 @@ impl Attester {
             tpm.run(Command::Load, &parent, &[session], &[&private, &public])
         })?;
         let attestation = Loaded { handle: loaded.handle, public };
-        Ok(Self { tpm, endorsement, attestation, certificate })
+        Ok(Self { tpm, endorsement, attestation, certificate, chain })
     }
 
     /// Its TPM2B_PUBLIC.
@@ -70,9 +78,29 @@ impl Attester {
         &self.endorsement.public
     }
 
-    /// As it is in the chip, if it has one for this key.
+    /// The one that was [added](Self::add_certificates), or else this key's as it is in the chip.
     pub fn endorsement_certificate(&self) -> Option<&[u8]> {
         self.certificate.as_deref()
+    }
+
+    /// The CAs that are in the chip or were added, in DER, one after another. Many chips have none.
+    pub fn endorsement_chain(&self) -> &[u8] {
+        &self.chain
+    }
+
+    /// Takes the contents of a file, in DER or PEM and in any order. A certificate for this key is
+    /// used in place of the chip's, and CAs join the chain. Nothing is written to the TPM.
+    pub fn add_certificates(&mut self, file: &[u8]) -> Result<(), Error> {
+        let key = EndorsementKey::parse(self.endorsement_key())?;
+        let (own, chain) = merge_file(&key, file, &self.chain)?;
+        if own.is_none() && self.certificate.is_none() {
+            return Err(Error::CertificateFile(
+                "it holds only CAs, and the TPM has no certificate for this key; add that one",
+            ));
+        }
+        self.certificate = own.or(self.certificate.take());
+        self.chain = chain;
+        Ok(())
     }
 
     /// Its TPM2B_PUBLIC.
@@ -146,6 +174,30 @@ fn endorsed(
         .and_then(|_| command(tpm, session));
     tpm.flush(session);
     outcome
+}
+
+/// A machine that is listed by its fingerprint needs no chain, so a refusal here must not stop it.
+fn read_chain(tpm: &mut Tpm) -> Result<Vec<u8>, Error> {
+    let query = [LIST_HANDLES, *CHAIN_INDICES.start(), MOST_INDICES].map(u32::to_be_bytes);
+    let response = match tpm.run(Command::GetCapability, &[], &[], &[query.as_flattened()]) {
+        Err(Error::Command { .. }) => return Ok(Vec::new()),
+        outcome => outcome?,
+    };
+    let mut list = response.reader()?;
+    let (_more, _capability, count) = (list.u8()?, list.u32()?, list.u32()?);
+    // A certificate may go on in the next index, so they are joined before they are parsed.
+    let mut memory = Vec::new();
+    for _ in 0..count.min(MOST_INDICES) {
+        let index = list.u32()?;
+        if !CHAIN_INDICES.contains(&index) || memory.len() >= CHAIN_BYTES {
+            break;
+        }
+        match read_index(tpm, index) {
+            Err(Error::Command { .. }) => {}
+            outcome => memory.extend(outcome?.unwrap_or_default()),
+        }
+    }
+    Ok(chain_in_chip(&memory))
 }
 
 fn read_index(tpm: &mut Tpm, index: u32) -> Result<Option<Vec<u8>>, Error> {

@@ -33,6 +33,7 @@ pub(super) enum Command {
     FlushContext = 0x165,
     NvReadPublic = 0x169,
     StartAuthSession = 0x176,
+    GetCapability = 0x17a,
     PcrRead = 0x17e,
 }
 
@@ -49,6 +50,7 @@ impl Command {
             Self::FlushContext => "FlushContext",
             Self::NvReadPublic => "NV_ReadPublic",
             Self::StartAuthSession => "StartAuthSession",
+            Self::GetCapability => "GetCapability",
             Self::PcrRead => "PCR_Read",
         }
     }

@@ -64,12 +64,13 @@ fn each_link_of_the_chain_is_checked() -> Result<()> {
     let (key, spki) = (EndorsementKey::parse(&read(&tpm, "ek.pub")?)?, read(&tpm, "spki")?);
     let (leaf, bundle) = chain(&spki, |it| it[2].serial_number = Some(0x80ab.into()))?;
     assert_eq!(key.check_certificate(&leaf, &bundle.concat())?, "80ab");
-    for half in bundle {
-        refused(key.check_certificate(&leaf, &half), "does not chain");
-    }
+    let [root, intermediate] = bundle;
+    refused(key.check_certificate(&leaf, &root), "does not chain");
+    assert_eq!(key.check_certificate(&leaf, &intermediate)?, "80ab");
     let refuses = |cause, spoil| -> Result<()> {
-        let (leaf, bundle) = chain(&spki, spoil)?;
-        refused(key.check_certificate(&leaf, &bundle.concat()), cause);
+        let (leaf, [root, intermediate]) = chain(&spki, spoil)?;
+        let link = pem::parse(intermediate)?;
+        refused(key.check_certificate_with_chain(&leaf, link.contents(), &root), cause);
         Ok(())
     };
     refuses("expired", |it| it[0].not_after = date_time_ymd(2001, 1, 1))?;
@@ -78,9 +79,12 @@ fn each_link_of_the_chain_is_checked() -> Result<()> {
     refuses("not a CA", |it| it[1].is_ca = IsCa::ExplicitNoCa)?;
     refuses("not a CA", |it| it[1].key_usages = vec![KeyUsagePurpose::DigitalSignature])?;
     refuses("so long", |it| it[0].is_ca = IsCa::Ca(BasicConstraints::Constrained(0)))?;
-    refuses("critical", |it| {
-        let mut unknown = CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0]);
-        unknown.set_criticality(true);
-        it[2].custom_extensions.push(unknown);
-    })
+    refuses("critical", |it| add_unknown_extension(&mut it[1]))?;
+    refuses("critical", |it| add_unknown_extension(&mut it[2]))
+}
+
+fn add_unknown_extension(params: &mut CertificateParams) {
+    let mut unknown = CustomExtension::from_oid_content(&[1, 2, 3], vec![5, 0]);
+    unknown.set_criticality(true);
+    params.custom_extensions.push(unknown);
 }

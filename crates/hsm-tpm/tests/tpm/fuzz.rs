@@ -1,6 +1,7 @@
 //! Real evidence, damaged at random. `HSM_INPUTS` sets how many inputs each parser gets.
 
 use std::{
+    cell::RefCell,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
@@ -98,6 +99,27 @@ fn a_damaged_certificate_never_says_something_else() -> Result<()> {
         let serial = key.check_certificate(&certificate, &String::from_utf8_lossy(other));
         serial.ok().is_none_or(|serial| serial == tpm.serial())
     });
+    Ok(())
+}
+
+#[test]
+fn a_damaged_chain_or_file_never_panics() -> Result<()> {
+    let tpm = Swtpm::start()?;
+    let attester = RefCell::new(Attester::open(&tpm.address(), KeyKind::Rsa)?);
+    let key = EndorsementKey::parse(attester.borrow().endorsement_key())?;
+    let (certificate, cas) = (read(&tpm, "ek.der")?, pem::parse_many(tpm.maker())?);
+    let (root, link) = (pem::encode(&cas[0]), cas[1].contents());
+    key.check_certificate_with_chain(&certificate, link, &root)?;
+    fuzz(link, |other| {
+        let serial = key.check_certificate_with_chain(&certificate, other, &root);
+        serial.ok().is_none_or(|serial| serial == tpm.serial())
+    });
+    for file in [[&certificate, link].concat(), tpm.maker().into()] {
+        fuzz(&file, |other| {
+            let outcome = attester.borrow_mut().add_certificates(other);
+            matches!(outcome, Ok(()) | Err(Error::CertificateFile(_)))
+        });
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod agreement;
 mod attester;
 mod certificates;
 mod fuzz;
+mod makers;
 mod refusals;
 
 use std::{collections::BTreeMap, fs};

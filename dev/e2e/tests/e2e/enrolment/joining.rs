@@ -3,6 +3,7 @@
 use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt};
 
 use anyhow::{Context, Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use hsm_testkit::{Swtpm, eventually};
 use hsm_tpm::EndorsementKey;
 use serde_json::{Value, json};
@@ -142,4 +143,34 @@ pub(super) fn p8_a_tpm_with_no_certificate_needs_its_fingerprint_listed(site: &S
     site.enrol("firmware", &tpm)?;
     ensure!(site.tokens()?.len() == 1);
     site.revoke("firmware")
+}
+
+pub(super) fn a_chain_comes_from_the_chip_or_from_a_file(site: &Site) -> Result<()> {
+    let tpm = Swtpm::start()?;
+    let bundle = tpm.maker();
+    let (root, issuer) = bundle.split_at(bundle.rfind("-----BEGIN").context("no CA")?);
+    let metadata = json!({ "name": "hsm-tpm-makers", "namespace": "ops" });
+    site.cluster.apply(&json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { "local": root } }))?;
+    for name in ["from-chip", "from-file"] {
+        list(site, name, json!({ "maker": "local", "serialNumber": tpm.serial() }))?;
+    }
+    site.denies("from-chip", "does not chain", || site.enrol("from-chip", &tpm))?;
+
+    let der =
+        STANDARD.decode(String::from_iter(issuer.lines().filter(|it| !it.starts_with('-'))))?;
+    fs::write(tpm.file("issuer"), &der)?;
+    let (size, attributes) = (format!("-s{}", der.len()), "ppwrite|authread|no_da|platformcreate");
+    tpm.tool(&["tpm2_nvdefine", "-Cp", &size, "-a", attributes, "0x1c00100"])?;
+    tpm.tool(&["tpm2_nvwrite", "-Cp", "-iissuer", "0x1c00100"])?;
+    site.enrol("from-chip", &tpm)?;
+    site.revoke("from-chip")?;
+
+    for index in ["0x1c00002", "0x1c00100"] {
+        tpm.tool(&["tpm2_nvundefine", "-Cp", index])?;
+    }
+    site.denies("from-file", "--ek-certificate-file", || site.enrol("from-file", &tpm))?;
+    fs::write(site.file("ek.crt"), [fs::read(tpm.file("ek.der"))?, der].concat())?;
+    let line = format!("enrol --tpm={} --ek-certificate-file=ek.crt", tpm.address());
+    site.agent("from-file", &line)?;
+    site.revoke("from-file")
 }

@@ -29,6 +29,7 @@ fn machines_join_and_fetch() -> Result<()> {
         joining::a_machine_fetches_what_it_is_granted,
         joining::p7_a_padded_certificate_is_verified,
         joining::p8_a_tpm_with_no_certificate_needs_its_fingerprint_listed,
+        joining::a_chain_comes_from_the_chip_or_from_a_file,
         stale::a_machine_gets_no_stale_value,
         Site::check_that_logs_hold_no_secret,
     );

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hsm_tpm::{Attester, EndorsementKey, KeyKind};
 
 use super::Error;
-use crate::wire::{TpmChallenge, TpmKeys, TpmProof};
+use crate::wire::{TpmChallenge, TpmIdentity, TpmKeys, TpmProof};
 
 /// A TPM with its keys loaded.
 pub struct Chip {
     attester: Arc<Mutex<Attester>>,
-    pub(super) keys: TpmKeys,
+    pub(super) identity: TpmIdentity,
     fingerprint: String,
 }
 
@@ -21,20 +21,34 @@ async fn blocking<T: Send + 'static>(
     Ok(done.map_err(|_| Error::Setting("the work on the TPM was cut off"))??)
 }
 
+fn identity_of(attester: &Attester) -> TpmIdentity {
+    let blob = |bytes: &[u8]| bytes.to_vec().into();
+    let keys = TpmKeys {
+        endorsement_key: blob(attester.endorsement_key()),
+        endorsement_certificate: attester.endorsement_certificate().map(blob),
+        attestation_key: blob(attester.attestation_key()),
+    };
+    let chain = Some(attester.endorsement_chain()).filter(|it| !it.is_empty());
+    TpmIdentity { keys, endorsement_chain: chain.map(blob) }
+}
+
 impl Chip {
     /// Opens a device such as `/dev/tpmrm0`.
     pub async fn open(tpm: &str, kind: KeyKind) -> Result<Self, Error> {
         let tpm = tpm.to_owned();
         let attester = blocking(move || Attester::open(&tpm, kind)).await?;
-        let keys = TpmKeys {
-            endorsement_key: attester.endorsement_key().to_vec().into(),
-            endorsement_certificate: attester
-                .endorsement_certificate()
-                .map(|it| it.to_vec().into()),
-            attestation_key: attester.attestation_key().to_vec().into(),
-        };
+        let identity = identity_of(&attester);
         let fingerprint = EndorsementKey::parse(attester.endorsement_key())?.fingerprint();
-        Ok(Self { attester: Arc::new(attester.into()), keys, fingerprint })
+        Ok(Self { attester: Arc::new(attester.into()), identity, fingerprint })
+    }
+
+    /// Also shows the certificates of a file, in DER or PEM: its key's own, CAs above it, or both.
+    pub fn with_certificates(mut self, file: &[u8]) -> Result<Self, Error> {
+        let mut attester = self.attester.lock().unwrap_or_else(PoisonError::into_inner);
+        attester.add_certificates(file)?;
+        self.identity = identity_of(&attester);
+        drop(attester);
+        Ok(self)
     }
 
     /// Of its endorsement key.
@@ -71,3 +85,6 @@ impl Chip {
         blocking(move || work(&mut attester.lock().unwrap_or_else(PoisonError::into_inner))).await
     }
 }
+
+#[cfg(all(test, feature = "server"))]
+mod tests;
