@@ -243,7 +243,13 @@ impl Mirror {
             let agrees = |at, link: &Link| {
                 grade.answer(at, link, key).is_some_and(|held| self.agrees(key, held, copy))
             };
-            config.joining.is_none_or(|id| self.member_is(id, agrees))
+            // A tombstone that beats nothing can be purged after the join, but not before it.
+            let is_clear = |at, link: &Link| self.holds_no_values(at, link, key, grade);
+            let is_needless =
+                |id| self.member_is(id, is_clear) && self.all_members(config, is_clear);
+            config.joining.is_none_or(|id| {
+                self.member_is(id, agrees) || key.path().is_some() && is_needless(id)
+            })
         };
         let all_answer = self.all_members(config, admitted);
         let (mut draining, mut crowded) = (!self.rounds.is_empty(), false);

@@ -287,11 +287,19 @@ impl Mirror {
 
     /// A tombstone has done its work once no member can hold anything that it would have to beat.
     fn may_purge(&self, config: &SetConfig, key: &RecordKey, grade: Grade) -> bool {
-        let is_clear = |at, link: &Link| {
-            may_vote(link)
-                && grade.answer(at, link, key).is_some_and(|held| !self.has_values(key, held))
-        };
+        let is_clear =
+            |at, link: &Link| may_vote(link) && self.holds_no_values(at, link, key, grade);
         config.joining.is_none() && !self.is_in_flux(key) && self.all_members(config, is_clear)
+    }
+
+    pub(super) fn holds_no_values(
+        &self,
+        at: LinkId,
+        link: &Link,
+        key: &RecordKey,
+        grade: Grade,
+    ) -> bool {
+        grade.answer(at, link, key).is_some_and(|held| !self.has_values(key, held))
     }
 
     fn purge(&mut self, key: &RecordKey) {

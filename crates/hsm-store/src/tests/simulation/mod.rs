@@ -64,6 +64,14 @@ fn rare_histories_break_no_promise() {
     }
 }
 
+/// A joining device that has room for every secret, but not for a tombstone.
+#[test]
+fn a_tombstone_holds_up_no_join() {
+    for seed in [21894, 34258] {
+        simulate(seed);
+    }
+}
+
 #[test]
 fn a_seed_replays_its_history() {
     for seed in 0..10 {
