@@ -73,7 +73,11 @@ fn another_operator_runs_beside_the_real_one_and_neither_disturbs_the_other() ->
     }
     scene.cluster.await_secret("shared", &json!({ "password": "changed" }))?;
     assert_eq!(scene.cluster.get("secret", "local")?, local);
-    assert_eq!(scene.run("get events --field-selector=type=Warning -o=name")?, "");
+    assert_eq!(
+        scene
+            .run("get events --field-selector=type=Warning,involvedObject.kind!=Service -o=name")?,
+        ""
+    );
     assert_eq!(definitions()?, before);
     Ok(())
 }

@@ -85,6 +85,19 @@ fn ten_restarts_write_no_object() -> Result<()> {
     Ok(())
 }
 
+/// A later release may add fields.
+fn is_within(expected: &Value, answer: &Value) -> bool {
+    match (expected, answer) {
+        (Value::Object(fields), _) => fields.iter().all(|(name, it)| {
+            if name == "data" { *it == answer[name] } else { is_within(it, &answer[name]) }
+        }),
+        (Value::Array(items), Value::Array(found)) => {
+            items.len() == found.len() && items.iter().zip(found).all(|(a, b)| is_within(a, b))
+        }
+        _ => expected == answer,
+    }
+}
+
 /// Checks that these routes answer as a fixture's `expected.json` says.
 fn check_answers(dev: &Dev, fixture: &Path, query: &str) -> Result<()> {
     let expected: Value = serde_json::from_slice(&fs::read(fixture.join("expected.json"))?)?;
@@ -92,9 +105,7 @@ fn check_answers(dev: &Dev, fixture: &Path, query: &str) -> Result<()> {
     assert!(answers.clone().count() > 5);
     for (route, data) in answers {
         let answer = dev.api.get(&format!("{route}{query}"))?.data(200)?;
-        for (field, value) in data.as_object().into_iter().flatten() {
-            assert_eq!(answer[field], *value, "{field} of {route}");
-        }
+        assert!(is_within(data, &answer), "{route} gives {answer}, and not {data}");
     }
     Ok(())
 }

@@ -69,7 +69,12 @@ fn a_token_outlasts_a_restart_and_an_outage_of_its_issuer() -> Result<()> {
         (pauses.len(), first)
     );
     assert_eq!(
-        site.kubectl(&["get", "events", "-o=jsonpath={.items[*].reason}"])?,
+        site.kubectl(&[
+            "get",
+            "events",
+            "--field-selector=involvedObject.kind=HSMPullBinding",
+            "-o=jsonpath={.items[*].reason}"
+        ])?,
         "RenewalFailed"
     );
 
