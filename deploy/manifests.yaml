@@ -28,14 +28,14 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
-  - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch] }
   - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, create, patch, update, delete] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets, hsmsharedsecrets], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets/status, hsmsharedsecrets/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsharedsecrets/finalizers], verbs: [update] }
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters, hsmmachines], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters, hsmdevices, hsmmachines], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
   - { apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create] }
@@ -135,13 +135,13 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - { apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch, create, patch, update, delete] }
-  - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods], verbs: [list, watch, delete] }
+  - { apiGroups: [policy], resources: [poddisruptionbudgets], resourceNames: [hsm-agents], verbs: [list, watch, create, patch, update, delete] }
   - { apiGroups: [batch], resources: [cronjobs], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [update] }
   - { apiGroups: [""], resources: [configmaps], verbs: [create] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-tpm-makers], verbs: [get] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set], verbs: [get, list, watch, update] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmdevices], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices/finalizers], verbs: [update] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools], verbs: [list, watch, create, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools/status], verbs: [patch] }
@@ -267,10 +267,10 @@ spec:
             - run
             - --api-service=hsm-secrets-operator-api
             - --webhook-service=hsm-secrets-operator-webhook
-            - --listen=0.0.0.0:8090
-            - --health-listen=0.0.0.0:8081
-            - --webhook-listen=0.0.0.0:9443
-            - --metrics-listen=0.0.0.0:8080
+            - "--listen=[::]:8090"
+            - "--health-listen=[::]:8081"
+            - "--webhook-listen=[::]:9443"
+            - "--metrics-listen=[::]:8080"
             - --install-crds
           env:
             - name: OPERATOR_NAME

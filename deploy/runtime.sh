@@ -6,7 +6,7 @@ set -eu
 export DEBIAN_FRONTEND=noninteractive
 apt-get update
 apt-get install --yes --no-install-recommends \
-    libccid libsofthsm2 libtpm2-pkcs11-1 libtss2-tcti-device0 opensc pcscd softhsm2
+    ca-certificates libccid libsofthsm2 libtpm2-pkcs11-1 libtss2-tcti-device0 opensc pcscd softhsm2
 apt-get clean
 rm -rf /var/lib/apt/lists/*
 

@@ -156,10 +156,12 @@ agentTls:
 # Any field of the HSMCluster's spec but `namespace`. It wins over the values above.
 cluster: {}
 #   autoJoin: false
-#   agent: { resources: {}, tolerations: [] }
-#   discovery: { resources: {}, tolerations: [], rescanInterval: 30s }
-#   csi: { enabled: false, resources: {}, tolerations: [] }
-#   hostPaths: { kubelet: /var/lib/kubelet, state: /var/lib/hsm-secrets, sys: /sys, dev: /dev }
+#   agent: { resources: {}, tolerations: [], serviceAccountName: "", seLinuxOptions: {} }
+#   discovery: { rescanInterval: 30s }, and the fields of agent
+#   csi: { enabled: false }, and the fields of agent
+#   disruptionBudget: { enabled: true }
+#   hostPaths: { kubelet: /var/lib/kubelet, devicePlugins: /var/lib/kubelet/device-plugins,
+#     state: /var/lib/hsm-secrets, sys: /sys, dev: /dev }
 #   webhook: { enabled: true }
 #   certificates: { caValidity: 87600h, overlap: 1h, rotation: "" }
 

@@ -3,9 +3,13 @@
 use std::{
     convert::Infallible,
     env,
+    fs::{self, Permissions},
     future::pending,
     io,
-    os::unix::process::{CommandExt, parent_id},
+    os::unix::{
+        fs::PermissionsExt,
+        process::{CommandExt, parent_id},
+    },
     path::Path,
     process::{self, Stdio},
     time::Duration,
@@ -35,8 +39,18 @@ const LONGEST_SEARCH: Duration = Duration::from_secs(60);
 pub(crate) struct Pcscd(Child);
 
 impl Pcscd {
+    /// In a cluster its socket lies in the state directory on the node, and pcscd lets anyone use
+    /// that. So the directory is closed to others first.
+    pub(crate) async fn start_within(state_dir: &Path) -> Result<Self> {
+        if state_dir.join("pcscd").is_dir() {
+            fs::set_permissions(state_dir, Permissions::from_mode(0o700))
+                .with_context(|| format!("{state_dir:?} can't be closed to other users"))?;
+        }
+        Self::start().await
+    }
+
     /// Returns once it listens. Call it on the main thread: the child ends with the calling thread.
-    pub(crate) async fn start() -> Result<Self> {
+    async fn start() -> Result<Self> {
         ensure!(!listens().await, "another pcscd listens on {SOCKET}; stop it, or drop --pcscd");
         // In a restarted container the old id is some other process's, and pcscd would not start.
         [SOCKET, PID_FILE].map(Path::new).into_iter().try_for_each(remove_if_present)?;

@@ -43,7 +43,8 @@ pub(crate) async fn run(token: Token, args: Serve, stop: Stop) -> Result<()> {
     let (address, health) = (listener.local_addr()?, probes.local_addr()?);
 
     args.token_dir.as_deref().map(create_private_dir).transpose()?;
-    let mut pcscd = if args.pcscd { Some(Pcscd::start().await?) } else { None };
+    let mut pcscd =
+        if args.pcscd { Some(Pcscd::start_within(&token.state_dir).await?) } else { None };
     let agent = match config {
         Some(config) => {
             let token = Arc::new(Pkcs11Client::start(tune(config, &token, &args))?);

@@ -17,8 +17,7 @@ pub enum Error {
     NoDevices,
     /// Too few members are in reach.
     #[error(
-        "{present} of {members} devices can serve, and {needed} are needed; bring a device back, \
-         or remove it as lost if it is gone for good"
+        "{present} of {members} devices can serve, and {needed} are needed; bring a device back"
     )]
     #[non_exhaustive]
     NoQuorum {

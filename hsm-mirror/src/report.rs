@@ -28,6 +28,13 @@ pub struct Report {
     pub devices: Vec<DeviceReport>,
 }
 
+impl Report {
+    /// Whether each device has answered or failed. Until then, the rest says little.
+    pub fn is_complete(&self) -> bool {
+        self.devices.iter().all(|device| device.present || device.error.is_some())
+    }
+}
+
 /// What was known of a member when it last answered.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

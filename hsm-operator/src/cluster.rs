@@ -30,7 +30,8 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> Result<Cluster> {
     }
     let roots = config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", &**der));
     let authority = pem::encode_many(&roots.collect::<Vec<_>>());
-    let client = Client::try_from(config).context("the Kubernetes client can't be set up")?;
+    let client =
+        hsm_trust::kubernetes_client(config).context("the Kubernetes client can't be set up")?;
     Ok(Cluster { client, authority })
 }
 

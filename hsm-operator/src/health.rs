@@ -4,19 +4,28 @@ use std::sync::{Arc, OnceLock};
 
 use hsm_daemon::Probe;
 use hsm_store::Store;
+use tokio::sync::watch;
 
-/// Ready once everything has started. Missing devices don't count: the API must be there to say so.
+/// Ready once everything has started. Missing devices don't count, as the API must be there to say
+/// so, unless the owner reaches them and this replica does not.
 #[derive(Clone, Default)]
-pub(crate) struct Health(Arc<OnceLock<Store>>);
+pub(crate) struct Health {
+    store: Arc<OnceLock<Store>>,
+    is_cut_off: Arc<OnceLock<watch::Receiver<bool>>>,
+}
 
 impl Health {
     pub(crate) fn start(&self, store: &Store) {
-        self.0.get_or_init(|| store.clone());
+        self.store.get_or_init(|| store.clone());
+    }
+
+    pub(crate) fn unready_while(&self, is_cut_off: watch::Receiver<bool>) {
+        self.is_cut_off.get_or_init(|| is_cut_off);
     }
 
     /// Ready at once while there is nothing to wind down, and otherwise never.
     pub(crate) async fn unless_started(&self) {
-        if self.0.get().is_some() {
+        if self.store.get().is_some() {
             std::future::pending().await
         }
     }
@@ -24,7 +33,7 @@ impl Health {
 
 impl Probe for Health {
     fn live(&self) -> Result<(), String> {
-        self.0
+        self.store
             .get()
             .is_none_or(Store::is_running)
             .then_some(())
@@ -32,7 +41,10 @@ impl Probe for Health {
     }
 
     async fn ready(&self) -> Result<(), String> {
-        self.0.get().ok_or("starting")?;
+        self.store.get().ok_or("starting")?;
+        if self.is_cut_off.get().is_some_and(|it| *it.borrow()) {
+            return Err("this replica can't reach the devices that the owner reaches".into());
+        }
         self.live()
     }
 }

@@ -36,10 +36,10 @@ impl Api {
             None => {
                 let client = cluster::connect(globals).await;
                 let client = client.context("HSM_API_URL is not set, so a cluster is needed")?;
-                let pod;
-                (namespace, pod) = cluster::find_operator(&client, globals).await?;
+                namespace = cluster::operator_namespace(&client, globals).await?;
+                let names = cluster::operator_pods(&client, &namespace).await?;
                 let pods = kube::Api::namespaced(kubernetes.insert(client).clone(), &namespace);
-                Client::builder("http://localhost").connector(PortForward { pods, pod })
+                Client::builder("http://localhost").connector(PortForward::new(pods, names))
             }
         };
         let token = variable("HSM_API_TOKEN").map(Zeroizing::new);
@@ -50,8 +50,20 @@ impl Api {
                 std::fs::metadata(&file).context("HSM_KUBERNETES_TOKEN_FILE can't be read")?;
                 builder.log_in(PathBuf::from(file))
             }
-            (None, None, Some(client)) => builder.log_in(TokenRequests(client)),
-            (None, None, None) => builder.log_in(TokenRequests(cluster::connect(globals).await?)),
+            (None, None, client) => {
+                let client = match client {
+                    Some(client) => client,
+                    None => cluster::connect(globals)
+                        .await
+                        .context("HSM_API_TOKEN is not set, so a cluster is needed to log in")?,
+                };
+                let operator_namespace = if namespace == "-" {
+                    cluster::USUAL_NAMESPACE.into()
+                } else {
+                    namespace.clone()
+                };
+                builder.log_in(TokenRequests { client, operator_namespace })
+            }
         };
         if globals.verbose {
             builder =

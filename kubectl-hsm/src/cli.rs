@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use hsm_client::{Pin, wire::Text};
 
-use crate::commands::{Annex, Backup, Destroy, Diff, Machine, Restore, Retention, Rollback};
+use crate::commands::{Annex, Backup, Destroy, Diff, Machine, Restore, Retention, Rollback, Setup};
 
 /// Keeps secrets on hardware security modules, through the hsm-secrets operator
 #[derive(Parser)]
@@ -51,6 +51,8 @@ pub(crate) enum Format {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// After `helm install`: find the sticks, set the PIN and your access, and wait until all is ready
+    Setup(Setup),
     /// Create a secret, or merge keys into one
     Create(Write),
     /// Merge keys into a secret that exists

@@ -9,6 +9,7 @@ use k8s_openapi::{
     NamespaceResourceScope,
     api::{
         authentication::v1::{TokenRequest, TokenRequestSpec},
+        coordination::v1::Lease,
         core::v1::{Pod, Service, ServiceAccount},
     },
 };
@@ -22,7 +23,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::cli::Globals;
 
 const SERVICE: &str = "hsm-secrets-operator-api";
-const USUAL_NAMESPACE: &str = "hsm-secrets-operator-system";
+const SERVICE_LABELS: &str =
+    "app.kubernetes.io/name=hsm-secrets-operator,app.kubernetes.io/component=api";
+const LEASE: &str = "64b68d60.j5t.io";
+pub(crate) const ACCOUNT: &str = "kubectl-hsm";
+pub(crate) const USUAL_NAMESPACE: &str = "hsm-secrets-operator-system";
 const POD_LABELS: &str =
     "app.kubernetes.io/name=hsm-secrets-operator,control-plane=controller-manager";
 
@@ -44,8 +49,16 @@ pub(crate) struct Login {
 
 /// The cluster has answered, with an error.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Refused(String);
+#[error("{message}")]
+pub(crate) struct Refused {
+    message: String,
+    code: u16,
+}
+
+/// Whether the cluster has said that there is no such object or kind.
+pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|it| it.code == 404)
+}
 
 pub(crate) fn kube_file(name: &str) -> Result<PathBuf> {
     Ok(env::home_dir().context("there is no home directory; set HOME")?.join(".kube").join(name))
@@ -57,7 +70,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 pub(crate) fn brief(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => Refused(status.message).into(),
+        kube::Error::Api(status) => Refused { message: status.message, code: status.code }.into(),
         other => {
             let causes =
                 std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
@@ -87,13 +100,19 @@ pub(crate) async fn connect(globals: &Globals) -> Result<Client> {
         None => Config::incluster()?,
     };
     config.proxy_url.take_if(|_| is_loopback(&config.cluster_url));
-    Client::try_from(config).context("the Kubernetes client can't be set up")
+    hsm_trust::kubernetes_client(config).context("the Kubernetes client can't be set up")
 }
 
 /// A call to the cluster, with a deadline and a short error.
 pub(crate) async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
     let answer = tokio::time::timeout(PATIENCE, call).await;
     answer.ok().context("the cluster does not answer in 30 seconds")?.map_err(brief)
+}
+
+/// As [`in_time`], for a call that only looks.
+pub(crate) async fn briefly<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(LIST_PATIENCE, call).await;
+    answer.ok().context("the cluster does not answer in 10 seconds")?.map_err(brief)
 }
 
 /// The objects of a kind in one namespace, or in all.
@@ -112,8 +131,7 @@ where
         Some(namespace) => Api::namespaced(client.clone(), namespace),
         None => Api::all(client.clone()),
     };
-    let listed = tokio::time::timeout(LIST_PATIENCE, objects.list(which)).await?;
-    Ok(listed.map_err(brief)?.items)
+    Ok(briefly(objects.list(which)).await?.items)
 }
 
 /// The operator's namespace, if the user has said which.
@@ -121,48 +139,60 @@ pub(crate) fn named_namespace(globals: &Globals) -> Option<String> {
     globals.namespace.clone().or_else(|| variable("HSM_OPERATOR_NAMESPACE"))
 }
 
-/// The operator's namespace, and a pod of it that is running.
-pub(crate) async fn find_operator(client: &Client, globals: &Globals) -> Result<(String, String)> {
-    let namespace = match named_namespace(globals) {
-        Some(namespace) => namespace,
-        None => {
-            let named = ListParams::default().fields(&format!("metadata.name={SERVICE}"));
-            // Whoever may not look across namespaces may still reach the usual one.
-            let services = Api::<Service>::all(client.clone())
-                .list_metadata(&named)
-                .await
-                .map(|list| list.items);
-            let mut found: Vec<_> =
-                services.unwrap_or_default().iter().filter_map(ResourceExt::namespace).collect();
-            ensure!(
-                found.len() < 2,
-                "there are operators in {}; pick one with -n",
-                found.join(" and ")
-            );
-            found.pop().unwrap_or(USUAL_NAMESPACE.into())
+/// The operator's namespace: the one that is named, or else the one that has its Service.
+pub(crate) async fn operator_namespace(client: &Client, globals: &Globals) -> Result<String> {
+    if let Some(namespace) = named_namespace(globals) {
+        return Ok(namespace);
+    }
+    let by_name = ListParams::default().fields(&format!("metadata.name={SERVICE}"));
+    for which in [by_name, ListParams::default().labels(SERVICE_LABELS)] {
+        let services =
+            match briefly(Api::<Service>::all(client.clone()).list_metadata(&which)).await {
+                // Whoever may not look across namespaces may still reach the usual one.
+                Err(error) if error.is::<Refused>() => break,
+                services => services?,
+            };
+        let mut found = Vec::from_iter(services.iter().filter_map(ResourceExt::namespace));
+        ensure!(
+            found.len() < 2,
+            "there are operators in {}; pick one with -n",
+            found.join(" and ")
+        );
+        if let Some(namespace) = found.pop() {
+            return Ok(namespace);
         }
-    };
+    }
+    Ok(USUAL_NAMESPACE.into())
+}
+
+/// The operator's pods that are running: the owner first, then those that are ready.
+pub(crate) async fn operator_pods(client: &Client, namespace: &str) -> Result<Vec<String>> {
     let running = ListParams::default().labels(POD_LABELS).fields("status.phase=Running");
-    let pods =
-        Api::<Pod>::namespaced(client.clone(), &namespace).list(&running).await.map_err(brief)?;
-    let is_ready = |pod: &Pod| {
-        pod.status
-            .iter()
-            .flat_map(|it| it.conditions.iter().flatten())
-            .any(|it| it.type_ == "Ready" && it.status == "True")
-    };
-    let pod = pods
-        .into_iter()
-        .filter(|pod| pod.metadata.deletion_timestamp.is_none())
-        .max_by_key(is_ready);
-    let pod = pod.with_context(|| format!("no operator runs in the namespace {namespace}; name its namespace with -n, or set HSM_API_URL"))?;
-    Ok((namespace, pod.name_any()))
+    let mut pods =
+        in_time(Api::<Pod>::namespaced(client.clone(), namespace).list(&running)).await?.items;
+    pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+    ensure!(
+        !pods.is_empty(),
+        "no operator runs in the namespace {namespace}; name its namespace with -n{}",
+        if variable("HSM_API_URL").is_none() { ", or set HSM_API_URL" } else { "" }
+    );
+    if pods.len() > 1 {
+        // Not everyone may read the Lease, and any replica passes requests on.
+        let lease = briefly(Api::<Lease>::namespaced(client.clone(), namespace).get(LEASE)).await;
+        let holder = lease.ok().and_then(|it| it.spec?.holder_identity).unwrap_or_default();
+        pods.sort_by_key(|pod| {
+            let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
+            let is_ready = conditions.any(|it| it.type_ == "Ready" && it.status == "True");
+            (!is_ready, !holder.starts_with(&format!("{}@", pod.name_any())))
+        });
+    }
+    Ok(pods.iter().map(ResourceExt::name_any).collect())
 }
 
 impl Login {
     const FILE: &str = "hsm-config.json";
 
-    fn load() -> Result<Self> {
+    pub(crate) fn load() -> Result<Self> {
         let Some((file, text)) =
             kube_file(Self::FILE).ok().and_then(|file| Some((file.clone(), fs::read(file).ok()?)))
         else {
@@ -182,26 +212,34 @@ impl Login {
 }
 
 /// Short tokens of a service account. An admin who has only a client certificate can get them too.
-pub(crate) struct TokenRequests(pub(crate) Client);
+pub(crate) struct TokenRequests {
+    pub(crate) client: Client,
+    pub(crate) operator_namespace: String,
+}
 
 #[async_trait]
 impl Credentials for TokenRequests {
     async fn kubernetes_token(&self) -> Result<Text, Cause> {
-        Ok(request_token(&self.0).await?)
+        Ok(request_token(&self.client, &self.operator_namespace).await?)
     }
 }
 
-async fn request_token(client: &Client) -> Result<Text> {
+async fn request_token(client: &Client, operator_namespace: &str) -> Result<Text> {
     let login = Login::load()?;
     let namespace = login.namespace.as_deref().unwrap_or(client.default_namespace());
-    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
+    let accounts = match (&login.service_account, &login.namespace) {
+        (Some(name), _) => vec![(namespace, name.as_str())],
+        (None, Some(_)) => vec![(namespace, ACCOUNT), (namespace, "default")],
+        (None, None) => {
+            vec![(namespace, ACCOUNT), (operator_namespace, ACCOUNT), (namespace, "default")]
+        }
+    };
     let spec =
         TokenRequestSpec { expiration_seconds: Some(TOKEN_SECONDS), ..TokenRequestSpec::default() };
     let request = TokenRequest { spec, ..TokenRequest::default() };
     let mut failures = Vec::new();
-    for name in
-        login.service_account.as_deref().map_or(vec!["kubectl-hsm", "default"], |name| vec![name])
-    {
+    for (namespace, name) in accounts {
+        let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
         match accounts.create_token_request(name, &Default::default(), &request).await {
             Ok(TokenRequest { status: Some(status), .. }) => return Ok(status.token.into()),
             Ok(_) => failures.push("no token came".into()),
@@ -209,8 +247,8 @@ async fn request_token(client: &Client) -> Result<Text> {
         }
     }
     bail!(
-        "no service account's token can be had in the namespace {namespace} ({}); create the account \
-         kubectl-hsm there, or pick another with `kubectl hsm auth config`",
+        "no service account's token can be had in the namespace {namespace} ({}); have an admin run \
+         `kubectl hsm setup` and let you create that account's tokens, or pick another with `kubectl hsm auth config`",
         failures.join("; ")
     )
 }

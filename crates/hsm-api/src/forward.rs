@@ -82,6 +82,10 @@ impl Replicas {
         self.changes.wait().await;
     }
 
+    pub(crate) fn is_owner(&self) -> bool {
+        *self.owner.borrow() == Owner::Here
+    }
+
     /// `None` if nothing was sent. Each request has a new connection, so that this is never in doubt.
     async fn send(&self, address: SocketAddr, mut request: Request<Bytes>) -> Option<Response> {
         let mut connection = self.connect(address).await?;

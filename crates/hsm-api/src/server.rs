@@ -94,8 +94,10 @@ pub async fn serve_mixed(
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        // A listener on both families gives an IPv4 peer in the form of IPv6.
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let may_be_plain = plain == PlainHttp::Allowed
-            || plain == PlainHttp::FromLoopback && peer.ip().to_canonical().is_loopback();
+            || plain == PlainHttp::FromLoopback && peer.ip().is_loopback();
         let routes = if connections.len() < CONNECTIONS { &routes } else { &busy };
         let plain_routes = if may_be_plain { routes.clone() } else { refusal.clone() };
         let (routes, tls, stop) = (routes.clone(), tls.clone(), stop.clone());

@@ -16,7 +16,7 @@ const STANDINGS = {
 export function devicesPage({ element, signal }) {
   const title = () => h('h1', {}, 'Devices');
   keepFresh(element, signal, () => get('api/v1/hsm/devices'),
-    (report) => (report.devices.length ? [title(), picture(report)] : noDevices()),
+    (report) => (report.devices.length || report.health.members ? [title(), picture(report)] : noDevices()),
     (error) => [title(), failure('They can’t be seen, and this page keeps trying', error)]);
 }
 
@@ -25,15 +25,16 @@ const noDevices = () =>
 
 /** @param {object} report */
 function picture(report) {
-  const unseen = report.missing.filter((id) => !report.devices.some((device) => device.id === id))
+  const { missing } = report.health;
+  const unseen = Object.entries(missing).filter(([name]) => !report.devices.some((device) => device.name === name))
     // A device that has never told its id has a card already.
-    .slice(report.devices.filter((device) => !device.present && !device.id).length);
+    .slice(report.devices.filter((device) => !device.present && !device.id && !Object.hasOwn(missing, device.name)).length);
   // The API adds its own way to do what the command does.
   const advice = report.advice.map((text) => text.replace(/, or: [A-Z]+ \/api\S+$/, ''));
   return [
     summary(report),
     h('div.cards', {}, report.devices.map((device) => card(device, report.set)),
-      unseen.map((id) => card({ name: `Member ${id.slice(0, 8)}`, present: false, standing: 'member' }))),
+      unseen.map(([name, error]) => card({ name, error, present: false, standing: 'member' }))),
     report.inAnnex && [h('h2', {}, 'Not on the sticks'),
       h('p', {}, 'These values lie on the nodes’ disks. They travel only with a stick and its disk, or in a backup.'),
       h('ul', { 'aria-label': 'Secrets that are not on the sticks' }, report.inAnnex.map((path) => h('li', {}, h('code', {}, path))))],
@@ -42,7 +43,7 @@ function picture(report) {
 }
 
 /** @param {object} report */
-function summary({ set, missing, readable, writable, devices }) {
+function summary({ set, health, readable, writable, devices }) {
   const box = (tone, headline, detail, dots) => h(`div.summary.${tone}`, { role: 'status' }, dots, h('div', {}, h('strong', {}, headline), h('p', {}, detail)));
   if (!devices.some((device) => device.present)) return box('poor', 'No device answers', 'Nothing can be read or written until they are back. What they hold is untouched.');
   if (!set) {
@@ -50,14 +51,14 @@ function summary({ set, missing, readable, writable, devices }) {
       ? box('good', 'Ready for the first secret', 'Storing it makes one set of these devices.')
       : box('poor', 'There is no set to write to', 'The steps below say why.');
   }
-  const present = set.members.filter((id) => !missing.includes(id)).length;
-  const [total, spare] = [set.members.length, present - set.writeQuorum];
+  const { state, members: total, present, writeQuorum } = health;
+  const spare = present - writeQuorum;
   const dots = h('div.dots', { 'aria-hidden': 'true' }, set.members.map((_, at) => h(at < present ? 'i.on' : 'i')));
-  const detail = `${present} of ${counted(total, 'member')} present. A write needs ${set.writeQuorum}.`;
+  const detail = `${present} of ${counted(total, 'member')} present. A write needs ${writeQuorum}.`;
   if (set.restoring) return box('fair', 'A restore is under way', detail, dots);
-  if (!writable) return box('poor', readable ? 'Nothing can be written' : 'Nothing can be written, or proven current', detail, dots);
-  if (devices.some((it) => it.standing === 'member' && it.capacity?.smallSecrets === 0)) return box('fair', 'A device is full, so no new secret may fit', detail, dots);
-  if (spare < 1) return box('fair', 'No more devices may fail', detail, dots);
+  if (state === 'Unavailable' || state === 'NotMigrated') return box('poor', readable ? 'Nothing can be written' : 'Nothing can be written, or proven current', detail, dots);
+  if (present === total && devices.some((it) => it.standing === 'member' && it.capacity?.smallSecrets === 0)) return box('fair', 'A device is full, so no new secret may fit', detail, dots);
+  if (state === 'AtRisk') return box('fair', 'No more devices may fail', detail, dots);
   return box(present < total ? 'fair' : 'good', `${spare} more ${spare === 1 ? 'device' : 'devices'} may fail`, detail, dots);
 }
 

@@ -1,9 +1,15 @@
 //! The life of a process.
 
-use std::{fmt::Display, io, net::SocketAddr, process::ExitCode, time::Duration};
+use std::{
+    fmt::Display,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    process::ExitCode,
+    time::Duration,
+};
 
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -25,9 +31,22 @@ pub struct ListenError {
     flag: &'static str,
 }
 
-/// Listens on the address that this flag gave.
+/// Listens on the address that this flag gave. `[::]` takes both IPv6 and IPv4, or on a kernel
+/// without IPv6 only the latter.
 pub async fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, ListenError> {
-    TcpListener::bind(address).await.map_err(|cause| ListenError { address, cause, flag })
+    let listener = match (address.ip() == Ipv6Addr::UNSPECIFIED).then(TcpSocket::new_v6) {
+        None => TcpListener::bind(address).await,
+        Some(Ok(socket)) => on_both_families(socket, address),
+        Some(Err(_)) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await,
+    };
+    listener.map_err(|cause| ListenError { address, cause, flag })
+}
+
+fn on_both_families(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpListener> {
+    rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(1024)
 }
 
 /// Sets up logging and runs `main`. SIGTERM or SIGINT asks it to stop, and a second ends it.

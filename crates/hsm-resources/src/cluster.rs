@@ -1,7 +1,7 @@
 //! The `HSMCluster` resource.
 
 use k8s_openapi::{
-    api::core::v1::{LocalObjectReference, ResourceRequirements, Toleration},
+    api::core::v1::{LocalObjectReference, ResourceRequirements, SELinuxOptions, Toleration},
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use kube::CustomResource;
@@ -44,6 +44,8 @@ pub struct HSMClusterSpec {
     pub discovery: DiscoverySettings,
     /// The CSI plugin, which gives pods secrets as files.
     pub csi: CsiSettings,
+    /// The PodDisruptionBudget of the agents.
+    pub disruption_budget: BudgetSettings,
     /// Where things are on a node.
     pub host_paths: HostPaths,
     /// The webhook that refuses a bad resource.
@@ -67,6 +69,12 @@ pub struct PodSettings {
     /// Beside the one for the taint hsm-node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
+    /// An account of the operator's namespace, for admission that goes by it. Its token is not mounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+    /// The pod's SELinux label. Most policies let only the type spc_t use a node's folders.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub se_linux_options: Option<SELinuxOptions>,
 }
 
 /// How the pods that look for sticks are run.
@@ -96,12 +104,15 @@ pub struct CsiSettings {
 
 /// Directories on each node.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct HostPaths {
-    /// The kubelet's.
+    /// The kubelet's root, for the CSI plugin.
     #[schemars(pattern("^/."))]
     pub kubelet: String,
+    /// Where the kubelet looks for device plugins. That does not move with its root.
+    #[schemars(pattern("^/."))]
+    pub device_plugins: String,
     /// Ours: software tokens, and the record of refused PINs. It is never removed.
     #[schemars(pattern("^/."))]
     pub state: String,
@@ -111,6 +122,15 @@ pub struct HostPaths {
     /// The device nodes.
     #[schemars(pattern("^/."))]
     pub dev: String,
+}
+
+/// Whether a drain waits when it would cost the quorum.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct BudgetSettings {
+    /// Without it, any agent may be evicted at any time.
+    pub enabled: bool,
 }
 
 /// The validating webhook.
@@ -180,7 +200,7 @@ pub struct HSMClusterStatus {
     pub write_quorum: Option<i32>,
     /// When the operator's own CA ends.
     pub ca_expiry: Option<Time>,
-    /// Installed, CertificatesReady, Quorum, and any that others add.
+    /// Installed, CertificatesReady, Devices, Quorum, Authorization, and any that others add.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -209,10 +229,17 @@ impl Default for HostPaths {
     fn default() -> Self {
         Self {
             kubelet: "/var/lib/kubelet".into(),
+            device_plugins: "/var/lib/kubelet/device-plugins".into(),
             state: "/var/lib/hsm-secrets".into(),
             sys: "/sys".into(),
             dev: "/dev".into(),
         }
+    }
+}
+
+impl Default for BudgetSettings {
+    fn default() -> Self {
+        Self { enabled: true }
     }
 }
 

@@ -17,10 +17,11 @@ pub mod rules;
 mod secret;
 mod selector;
 mod shared;
+mod trouble;
 
 pub use cluster::{
-    CertificateSource, Certificates, CsiSettings, DiscoverySettings, HSMCluster, HSMClusterSpec,
-    HSMClusterStatus, HostPaths, PodSettings, WebhookSettings,
+    BudgetSettings, CertificateSource, Certificates, CsiSettings, DiscoverySettings, HSMCluster,
+    HSMClusterSpec, HSMClusterStatus, HostPaths, PodSettings, WebhookSettings,
 };
 pub use device::{
     DevicePath, Discovery, HSMDevice, HSMDeviceSpec, Mirroring, PinSecret, Pkcs11, Token,
@@ -36,3 +37,4 @@ pub use registry::*;
 pub use secret::*;
 pub use selector::*;
 pub use shared::*;
+pub use trouble::Troubled;

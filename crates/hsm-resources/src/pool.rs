@@ -42,7 +42,7 @@ pub struct HSMPoolSpec {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct HSMPoolStatus {
-    /// Pending, Ready, Partial (some nodes don't report) or Error.
+    /// Pending, Ready, Partial (some nodes don't report, or a device lacks its node or PIN) or Error.
     pub phase: String,
     /// The devices that have an agent.
     pub total_devices: i32,

@@ -6,6 +6,7 @@ mod binding;
 mod builder;
 mod calls;
 mod driver;
+mod health;
 mod legacy;
 mod migration;
 mod pin;
@@ -18,6 +19,7 @@ mod tests;
 
 pub use binding::Binding;
 pub use builder::StoreBuilder;
+pub use health::{Absence, Health, State};
 pub use hsm_mirror::{
     Advice, Backlog, Condition, CopyState, DeviceReport, Edit, Error, Event, Found, Listing,
     MAX_HISTORY, MAX_TRASH_SECONDS, Member, Patch, Report, SetChange, SetRefusal, Staleness,

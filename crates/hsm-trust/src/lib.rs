@@ -3,6 +3,8 @@
 mod authority;
 mod certificate;
 mod identity;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod live;
 pub mod rotation;
 mod verifier;
@@ -10,6 +12,8 @@ mod verifier;
 pub use authority::{Authority, Role};
 pub use certificate::check_bundle;
 pub use identity::{Identity, open_server_config, provider};
+#[cfg(feature = "kubernetes")]
+pub use kubernetes::kubernetes_client;
 pub use live::LiveIdentity;
 
 /// Why a certificate can't be made or used. It never holds a key.

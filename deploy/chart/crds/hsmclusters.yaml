@@ -1,3 +1,4 @@
+---
 # Generated from the types of hsm-k8s.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -161,6 +162,31 @@ spec:
                         description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object
                     type: object
+                  seLinuxOptions:
+                    description: >-
+                      The pod's SELinux label. Most policies let only the type spc_t use a node's
+                      folders.
+                    nullable: true
+                    properties:
+                      level:
+                        description: Level is SELinux level label that applies to the container.
+                        type: string
+                      role:
+                        description: Role is a SELinux role label that applies to the container.
+                        type: string
+                      type:
+                        description: Type is a SELinux type label that applies to the container.
+                        type: string
+                      user:
+                        description: User is a SELinux user label that applies to the container.
+                        type: string
+                    type: object
+                  serviceAccountName:
+                    description: >-
+                      An account of the operator's namespace, for admission that goes by it. Its
+                      token is not mounted.
+                    nullable: true
+                    type: string
                   tolerations:
                     description: Beside the one for the taint hsm-node.
                     items:
@@ -404,6 +430,31 @@ spec:
                         description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object
                     type: object
+                  seLinuxOptions:
+                    description: >-
+                      The pod's SELinux label. Most policies let only the type spc_t use a node's
+                      folders.
+                    nullable: true
+                    properties:
+                      level:
+                        description: Level is SELinux level label that applies to the container.
+                        type: string
+                      role:
+                        description: Role is a SELinux role label that applies to the container.
+                        type: string
+                      type:
+                        description: Type is a SELinux type label that applies to the container.
+                        type: string
+                      user:
+                        description: User is a SELinux user label that applies to the container.
+                        type: string
+                    type: object
+                  serviceAccountName:
+                    description: >-
+                      An account of the operator's namespace, for admission that goes by it. Its
+                      token is not mounted.
+                    nullable: true
+                    type: string
                   tolerations:
                     description: Beside the one for the taint hsm-node.
                     items:
@@ -575,6 +626,31 @@ spec:
                         description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                         type: object
                     type: object
+                  seLinuxOptions:
+                    description: >-
+                      The pod's SELinux label. Most policies let only the type spc_t use a node's
+                      folders.
+                    nullable: true
+                    properties:
+                      level:
+                        description: Level is SELinux level label that applies to the container.
+                        type: string
+                      role:
+                        description: Role is a SELinux role label that applies to the container.
+                        type: string
+                      type:
+                        description: Type is a SELinux type label that applies to the container.
+                        type: string
+                      user:
+                        description: User is a SELinux user label that applies to the container.
+                        type: string
+                    type: object
+                  serviceAccountName:
+                    description: >-
+                      An account of the operator's namespace, for admission that goes by it. Its
+                      token is not mounted.
+                    nullable: true
+                    type: string
                   tolerations:
                     description: Beside the one for the taint hsm-node.
                     items:
@@ -615,6 +691,16 @@ spec:
                       type: object
                     type: array
                 type: object
+              disruptionBudget:
+                default:
+                  enabled: true
+                description: The PodDisruptionBudget of the agents.
+                properties:
+                  enabled:
+                    default: true
+                    description: Without it, any agent may be evicted at any time.
+                    type: boolean
+                type: object
               enrolledNodesOnly:
                 default: false
                 description: >-
@@ -624,6 +710,7 @@ spec:
               hostPaths:
                 default:
                   dev: /dev
+                  devicePlugins: /var/lib/kubelet/device-plugins
                   kubelet: /var/lib/kubelet
                   state: /var/lib/hsm-secrets
                   sys: /sys
@@ -634,9 +721,14 @@ spec:
                     description: The device nodes.
                     pattern: ^/.
                     type: string
+                  devicePlugins:
+                    default: /var/lib/kubelet/device-plugins
+                    description: Where the kubelet looks for device plugins. That does not move with its root.
+                    pattern: ^/.
+                    type: string
                   kubelet:
                     default: /var/lib/kubelet
-                    description: The kubelet's.
+                    description: The kubelet's root, for the CSI plugin.
                     pattern: ^/.
                     type: string
                   state:
@@ -688,7 +780,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Installed, CertificatesReady, Quorum, and any that others add.
+                description: >-
+                  Installed, CertificatesReady, Devices, Quorum, Authorization, and any that
+                  others add.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

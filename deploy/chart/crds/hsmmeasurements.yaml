@@ -1,3 +1,4 @@
+---
 # Generated from the types of hsm-k8s.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

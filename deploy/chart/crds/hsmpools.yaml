@@ -1,3 +1,4 @@
+---
 # Generated from the types of hsm-k8s.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -221,7 +222,9 @@ spec:
                 type: integer
               phase:
                 default: ""
-                description: Pending, Ready, Partial (some nodes don't report) or Error.
+                description: >-
+                  Pending, Ready, Partial (some nodes don't report, or a device lacks its node or
+                  PIN) or Error.
                 type: string
               presentMembers:
                 description: Those of them that answer.

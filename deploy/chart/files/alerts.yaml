@@ -1,13 +1,15 @@
-# Every replica reports, so each rule joins them by namespace. For the set and its devices the
-# best view counts: a replica that has only just started must not raise an alert.
+# Every replica reports, so each rule joins them by namespace. Only the owner says how the set
+# stands, and what fails. `kubectl hsm doctor` and the HSMCluster say the same, with names.
 groups:
   - name: hsm-secrets
     rules:
       - alert: HSMQuorumAtRisk
         # A whole set of one or two has no device to spare either, but that is its owner's choice.
         expr: |
-          max by (namespace) (hsm_set_members_present) < max by (namespace) (hsm_set_members)
-          and max by (namespace) (hsm_set_members_present) == max by (namespace) (hsm_set_write_quorum)
+          max by (namespace) (
+            (hsm_set_members_present < hsm_set_members)
+            and ignoring (state) hsm_set_state{state="AtRisk"} == 1
+          )
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -16,7 +18,7 @@ groups:
 
       - alert: HSMQuorumLost
         expr: |
-          max by (namespace) (hsm_set_members_present) < max by (namespace) (hsm_set_write_quorum)
+          max by (namespace) (hsm_set_members_present and ignoring (state) hsm_set_state{state="Unavailable"} == 1)
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -80,6 +82,15 @@ groups:
         annotations:
           summary: HSMSecrets fail to sync
           description: The status of {{ $value }} is Error. `kubectl get hsmsecrets -A` shows which.
+
+      - alert: HSMResourceFailing
+        expr: |
+          max by (namespace, kind) (hsm_resources_failing) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A resource of the kind {{ $labels.kind }} is not ready
+          description: "{{ $value }} of them need attention. `kubectl hsm doctor` names each, with its cause."
 
       - alert: HSMBackupOverdue
         # Before the first backup, the age counts from when it was scheduled. The first secrets

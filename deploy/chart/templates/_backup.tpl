@@ -49,6 +49,8 @@ quotes a line, as it may be a private key.
   "seccompProfile" (dict "type" "RuntimeDefault")
   "fsGroup" 65532
   "fsGroupChangePolicy" "OnRootMismatch" -}}
+{{- /* OpenShift picks the group itself, and refuses ours. */ -}}
+{{- if $root.Capabilities.APIVersions.Has "security.openshift.io/v1" }}{{ $_ := unset $pod "fsGroup" }}{{ end -}}
 restartPolicy: Never
 serviceAccountName: {{ include "hsm.backup" $root }}
 securityContext:

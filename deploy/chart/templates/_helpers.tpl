@@ -17,6 +17,23 @@ that the Go chart lacks may be missing: reach it as (.Values.a).b, and default i
 {{ include "hsm.fullname" . }}-controller-manager
 {{- end -}}
 
+{{/* Takes the root and a suffix. A Service's name has at most 63 characters. */}}
+{{- define "hsm.service" -}}
+{{- include "hsm.fullname" (first .) | trunc (len (last .) | sub 62 | int) | trimSuffix "-" }}-{{ last . -}}
+{{- end -}}
+
+{{/* Neither an uninstall nor Argo CD's pruning takes an object with these annotations. */}}
+{{- define "hsm.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false
+{{- end -}}
+
+{{/* Takes the root and a resource's plural. Gives the fields of its spec, as a JSON list. */}}
+{{- define "hsm.fields" -}}
+{{- $crd := (first .).Files.Get (printf "crds/%s.yaml" (last .)) | fromYaml -}}
+{{- (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec.properties | keys | toJson -}}
+{{- end -}}
+
 {{- define "hsm.serviceAccount" -}}
 {{- $fallback := include "hsm.on" (.Values.serviceAccount).create | empty | ternary "default" (include "hsm.fullname" .) -}}
 {{- (.Values.serviceAccount).name | default $fallback -}}

@@ -12,7 +12,7 @@
 {{- $schedule := $backup.schedule | default "17 3 * * *" | trim }}
 {{- $arguments := list "backup" "--directory=/backups" (printf "--keep=%d" ($backup.keep | default 30 | int)) "--partial" }}
 {{- range $recipients }}{{ $arguments = append $arguments (print "--recipient=" .) }}{{ end }}
-{{- $url := printf "https://%s-api.%s.svc:%d" (include "hsm.fullname" .) .Release.Namespace ((.Values.api).port | default 8090 | int) }}
+{{- $url := printf "https://%s.%s.svc:%d" (include "hsm.service" (list . "api")) .Release.Namespace ((.Values.api).port | default 8090 | int) }}
 {{- $variables := list
   (dict "name" "HSM_API_URL" "value" $url)
   (dict "name" "HSM_API_CA_FILE" "value" "/etc/hsm/authority/ca.crt")
@@ -78,7 +78,7 @@ metadata:
   name: {{ $name }}
   {{- include "hsm.placement" (list . dict) | nindent 2 }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "hsm.keep" . | nindent 4 }}
 spec:
   accessModes: [ReadWriteOnce]
   {{- with ($backup.claim).storageClassName }}

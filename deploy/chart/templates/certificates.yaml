@@ -2,7 +2,7 @@
 {{- if ($certManager).enabled }}
 {{- $name := include "hsm.fullname" . }}
 {{- $settings := (include "hsm.clusterSpec" . | fromYaml).certificates }}
-{{- $services := list (printf "%s-api.%s.svc" $name .Release.Namespace) (printf "%s-webhook.%s.svc" $name .Release.Namespace) }}
+{{- $services := list (printf "%s.%s.svc" (include "hsm.service" (list . "api")) .Release.Namespace) (printf "%s.%s.svc" (include "hsm.service" (list . "webhook")) .Release.Namespace) }}
 {{- range list
   (dict "leaf" "agent" "usage" "server auth" "names" (list "hsm-agent"))
   (dict "leaf" "node" "usage" "server auth" "names" (list "hsm-node"))

@@ -1,4 +1,3 @@
-{{- $name := include "hsm.fullname" . }}
 {{- $manager := .Values.controllerManager | default dict }}
 {{- $replicas := dig "replicas" 1 $manager | int }}
 {{- $apiPort := (.Values.api).port | default 8090 | int }}
@@ -70,22 +69,22 @@ spec:
           command: [/usr/local/bin/hsm-operator]
           args:
             - run
-            - --api-service={{ $name }}-api
-            - --webhook-service={{ $name }}-webhook
-            - --listen=0.0.0.0:{{ $apiPort }}
-            - --health-listen=0.0.0.0:{{ $healthPort }}
-            - --webhook-listen=0.0.0.0:9443
+            - --api-service={{ include "hsm.service" (list . "api") }}
+            - --webhook-service={{ include "hsm.service" (list . "webhook") }}
+            - "--listen=[::]:{{ $apiPort }}"
+            - "--health-listen=[::]:{{ $healthPort }}"
+            - "--webhook-listen=[::]:9443"
             {{- if (.Values.enrolment).enabled }}
-            - --enrol-listen=0.0.0.0:10443
+            - "--enrol-listen=[::]:10443"
             {{- end }}
             {{- if (.Values.pull).tokenService }}
-            - --registry-listen=0.0.0.0:5001
+            - "--registry-listen=[::]:5001"
             {{- if .Values.pull.allowPlainHttp }}
             - --plain-registry-tokens
             {{- end }}
             {{- end }}
             {{- if $metrics }}
-            - --metrics-listen=0.0.0.0:8080
+            - "--metrics-listen=[::]:8080"
             {{- if not (include "hsm.on" (.Values.metrics).secure) }}
             - --plain-metrics
             {{- end }}

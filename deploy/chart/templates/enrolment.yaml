@@ -4,7 +4,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ $name }}-enrolment
+  name: {{ include "hsm.service" (list . "enrolment") }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "hsm.labels" . | nindent 4 }}
@@ -15,6 +15,7 @@ metadata:
   {{- end }}
 spec:
   type: {{ $service.type | default "NodePort" }}
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "hsm.selector" . | nindent 4 }}
   ports:

@@ -8,7 +8,7 @@ metadata:
     {{- include "hsm.labels" . | nindent 4 }}
 rules:
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete] }
-  - { apiGroups: [""], resources: [namespaces], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [namespaces, nodes], verbs: [list, watch] }
   - { apiGroups: [""], resources: [pods], verbs: [list] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets], verbs: [list, watch, create, patch, update, delete] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpushsecrets, hsmsharedsecrets], verbs: [list, watch] }
@@ -17,7 +17,7 @@ rules:
   {{- if include "hsm.on" (.Values.rbac).restarts }}
   - { apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch, patch] }
   {{- end }}
-  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters, hsmmachines], verbs: [list, watch] }
+  - { apiGroups: [hsm.j5t.io], resources: [hsmaccesspolicies, hsmclusters, hsmdevices, hsmmachines], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/status, hsmclusters/status], verbs: [patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmsecrets/finalizers, hsmclusters/finalizers], verbs: [update] }
   {{- if include "hsm.operatorWritesCluster" . }}
@@ -89,13 +89,13 @@ metadata:
     {{- include "hsm.labels" . | nindent 4 }}
 rules:
   - { apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, watch, create, patch, update, delete] }
-  - { apiGroups: [""], resources: [pods], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods], verbs: [list, watch, delete] }
+  - { apiGroups: [policy], resources: [poddisruptionbudgets], resourceNames: [hsm-agents], verbs: [list, watch, create, patch, update, delete] }
   - { apiGroups: [batch], resources: [cronjobs], verbs: [list, watch] }
   - { apiGroups: [""], resources: [secrets], verbs: [update] }
   - { apiGroups: [""], resources: [configmaps], verbs: [create] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-tpm-makers], verbs: [get] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [hsm-secrets-set], verbs: [get, list, watch, update] }
-  - { apiGroups: [hsm.j5t.io], resources: [hsmdevices], verbs: [list, watch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmdevices/finalizers], verbs: [update] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools], verbs: [list, watch, create, patch] }
   - { apiGroups: [hsm.j5t.io], resources: [hsmpools/status], verbs: [patch] }

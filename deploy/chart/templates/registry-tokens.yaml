@@ -2,7 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "hsm.fullname" . }}-registry-tokens
+  name: {{ include "hsm.service" (list . "registry-tokens") }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "hsm.labels" . | nindent 4 }}

@@ -11,7 +11,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "hsm.fullname" $ }}-{{ .suffix }}
+  name: {{ include "hsm.service" (list $ .suffix) }}
   namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "hsm.labels" $ | nindent 4 }}

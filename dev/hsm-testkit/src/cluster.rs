@@ -70,6 +70,11 @@ impl Cluster {
         self.run(tools::conda_program("helm")?, arguments, input)
     }
 
+    /// As [`Self::helm`], which is Helm 4.
+    pub fn helm3(&self, arguments: &[&str], input: &str) -> Result<String> {
+        self.run(tools::conda_program("helm3")?, arguments, input)
+    }
+
     /// Creates or updates an object.
     pub fn apply(&self, object: &Value) -> Result<()> {
         self.kubectl_with_input(&["apply", "-f", "-"], &object.to_string()).map(drop)

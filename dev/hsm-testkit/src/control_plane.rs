@@ -1,6 +1,11 @@
 //! A Kubernetes control plane with no nodes.
 
-use std::{fs, ops::Deref, path::Path, process::Command};
+use std::{
+    fs,
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use serde_json::json;
@@ -13,6 +18,7 @@ pub(crate) const ADMIN: [&str; 3] = ["kubeconfig", "admin", "system:masters"];
 /// etcd and kube-apiserver on loopback. Fields are dropped in order: processes, then their files.
 pub struct ControlPlane {
     processes: Vec<Process>,
+    commands: Vec<(Command, PathBuf)>,
     cluster: Cluster,
     directory: TempDir,
 }
@@ -21,6 +27,11 @@ impl ControlPlane {
     /// Starts an empty cluster, and waits until it serves.
     pub fn start() -> Result<Self> {
         Self::start_in(crate::scratch("hsm-cluster-")?, &["--authorization-mode=RBAC"])
+    }
+
+    /// Starts one whose authorizer allows everyone everything.
+    pub fn without_rbac() -> Result<Self> {
+        Self::start_in(crate::scratch("hsm-cluster-")?, &["--authorization-mode=AlwaysAllow"])
     }
 
     /// Starts one that nodes can join, with bootstrap tokens and client certificates.
@@ -41,7 +52,7 @@ impl ControlPlane {
 
     fn start_in(directory: TempDir, access: &[&str]) -> Result<Self> {
         let cluster = Cluster::new(directory.path().join("kubeconfig"), directory.path());
-        let mut cluster = Self { processes: Vec::new(), cluster, directory };
+        let mut cluster = Self { processes: Vec::new(), commands: Vec::new(), cluster, directory };
         let (etcd, peer, port) = (free_port()?, free_port()?, free_port()?);
         let [etcd, peer] = [etcd, peer].map(|port| format!("http://127.0.0.1:{port}"));
         write_credentials(
@@ -74,12 +85,26 @@ impl ControlPlane {
             "--endpoint-reconciler-type=none",
         ];
         cluster.launch("kube-apiserver", &[&flags, access].concat())?;
-        eventually("the API server is ready", || {
-            cluster.processes.iter_mut().try_for_each(Process::check_running)?;
-            cluster.kubectl(&["get", "--raw", "/readyz"])?;
-            cluster.kubectl(&["get", "namespace", "default"])
-        })?;
+        cluster.await_ready()?;
         Ok(cluster)
+    }
+
+    fn await_ready(&mut self) -> Result<()> {
+        eventually("the API server is ready", || {
+            self.processes.iter_mut().try_for_each(Process::check_running)?;
+            self.kubectl(&["get", "--raw", "/readyz"])?;
+            self.kubectl(&["get", "namespace", "default"]).map(drop)
+        })
+    }
+
+    /// Kills every part, runs a shell's line in the folder that holds `etcd`, and starts them again.
+    pub fn restart_after(&mut self, line: &str) -> Result<()> {
+        self.processes.clear();
+        self.run("sh", &["-ec", line], "")?;
+        for (command, log) in &mut self.commands {
+            self.processes.push(Process::spawn(command, log)?);
+        }
+        self.await_ready()
     }
 
     /// Starts the controllers that delete what has lost its owner or its namespace. They notice
@@ -112,6 +137,7 @@ impl ControlPlane {
         let log = self.directory.path().join(format!("{program}.log"));
         self.processes
             .push(Process::spawn(command.args(flags).current_dir(&self.directory), &log)?);
+        self.commands.push((command, log));
         Ok(())
     }
 }

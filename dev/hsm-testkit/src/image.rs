@@ -15,16 +15,18 @@ use crate::{cluster::output, tools};
 
 const IDLE: &str = "trap 'exit 0' TERM INT; while :; do sleep 86400 & wait; done";
 
-/// An image of one layer. Unless a pod gives a command, it idles until it is told to end.
+/// An image. Unless a pod gives a command, it idles until it is told to end.
 pub struct Image {
     directory: TempDir,
     user: u32,
+    /// The layer below ours, which has the libraries.
+    base: Option<PathBuf>,
 }
 
 impl Image {
     /// An image with busybox and all its tools, that runs as this user.
     pub fn busybox(user: u32) -> Result<Self> {
-        let image = Self { directory: crate::scratch("hsm-image-")?, user };
+        let image = Self { directory: crate::scratch("hsm-image-")?, user, base: None };
         let busybox = tools::BUSYBOX.locate()?;
         image.add_program(&busybox, "/bin/busybox")?;
         for tool in output(Command::new(busybox).arg("--list"), "")?.lines() {
@@ -36,13 +38,23 @@ impl Image {
         Ok(image)
     }
 
+    /// An image on top of this layer. Its tools include these of busybox.
+    pub fn on(base: PathBuf, user: u32, tools: &[&str]) -> Result<Self> {
+        let image = Self { directory: crate::scratch("hsm-image-")?, user, base: Some(base) };
+        image.add_program(&tools::BUSYBOX.locate()?, "/usr/local/bin/busybox")?;
+        tools
+            .iter()
+            .try_for_each(|tool| image.link("busybox", &format!("/usr/local/bin/{tool}")))?;
+        Ok(image)
+    }
+
     /// Adds a program or a module without its symbols, and the libraries that it needs.
     pub fn add_program(&self, source: &Path, path: &str) -> Result<()> {
         output(Command::new("strip").arg(source).arg("-o").arg(self.place(path)?), "")?;
         // It fails for a static program, which needs none.
         let libraries = Command::new("ldd").arg(source).output()?.stdout;
         for library in String::from_utf8(libraries)?.split_whitespace() {
-            if library.starts_with('/') {
+            if library.starts_with('/') && self.base.is_none() {
                 fs::copy(library, self.place(library)?)?;
             }
         }
@@ -70,7 +82,16 @@ impl Image {
             output(Command::new(program).args(line.split(' ')).current_dir(&self.directory), "")
         };
         run("tar", "-cf layer.tar --owner=0 --group=0 --mode=a+rX -C root .")?;
-        let sum = run("sha256sum", "layer.tar")?;
+        let mut layers = vec!["layer.tar"];
+        if let Some(base) = &self.base {
+            output(
+                Command::new("ln").arg("-sf").arg(base).arg(self.directory.path().join("base.tar")),
+                "",
+            )?;
+            layers.insert(0, "base.tar");
+        }
+        let sums = run("sha256sum", &layers.join(" "))?;
+        let sums = sums.lines().filter_map(|line| Some(format!("sha256:{}", line.get(..64)?)));
         let config = json!({
             "architecture": match env::consts::ARCH {
                 "x86_64" => "amd64",
@@ -85,14 +106,13 @@ impl Image {
             },
             "rootfs": {
                 "type": "layers",
-                "diff_ids": [format!("sha256:{}", sum.get(..64).context("no checksum")?)],
+                "diff_ids": Vec::from_iter(sums),
             },
         });
-        let manifest =
-            json!([{ "Config": "config.json", "RepoTags": names, "Layers": ["layer.tar"] }]);
+        let manifest = json!([{ "Config": "config.json", "RepoTags": names, "Layers": layers }]);
         fs::write(self.directory.path().join("config.json"), config.to_string())?;
         fs::write(self.directory.path().join("manifest.json"), manifest.to_string())?;
-        run("tar", "-cf image.tar manifest.json config.json layer.tar")?;
+        run("tar", &format!("-chf image.tar manifest.json config.json {}", layers.join(" ")))?;
         Ok(self.directory.path().join("image.tar"))
     }
 

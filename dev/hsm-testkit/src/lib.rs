@@ -11,6 +11,7 @@ mod image;
 #[cfg(target_os = "linux")]
 mod node;
 mod process;
+mod runtime;
 mod swtpm;
 pub mod tools;
 
@@ -27,8 +28,9 @@ pub use disk::SmallDisk;
 pub use http::{Answer, Http};
 pub use image::Image;
 #[cfg(target_os = "linux")]
-pub use node::Node;
+pub use node::{Node, Worker};
 pub use process::{Process, Signal, free_port};
+pub use runtime::runtime_layer;
 pub use swtpm::Swtpm;
 
 /// Long enough for a loaded machine. Only a test that is about to fail waits this long.

@@ -116,6 +116,13 @@ pub const HTPASSWD: Package =
 pub const PROMTOOL: Package =
     Package { file: "promtool", apt: "prometheus", dnf: "golang-github-prometheus" };
 
+/// Evaluates them for real. It comes with [`PROMTOOL`].
+pub const PROMETHEUS: Package = Package { file: "prometheus", ..PROMTOOL };
+
+/// Makes the Debian root of the product's image.
+pub(crate) const DEBOOTSTRAP: Package =
+    Package { file: "debootstrap", apt: "debootstrap", dnf: "debootstrap" };
+
 /// The plugin that gives a pod its network. The others are beside it.
 pub(crate) const CNI_BRIDGE: Package = Package {
     file: "cni/bridge",
@@ -124,7 +131,7 @@ pub(crate) const CNI_BRIDGE: Package = Package {
 };
 
 /// What a [`Node`](crate::Node) needs from the system.
-pub const NODE: [Package; 7] = [
+pub const NODE: [Package; 8] = [
     Package { file: "containerd", apt: "containerd", dnf: "containerd" },
     Package { file: "runc", apt: "runc", dnf: "runc" },
     Package { file: "iptables", apt: "iptables", dnf: "iptables-nft" },
@@ -132,6 +139,7 @@ pub const NODE: [Package; 7] = [
     Package { file: "strip", apt: "binutils", dnf: "binutils" },
     CNI_BRIDGE,
     BUSYBOX,
+    DEBOOTSTRAP,
 ];
 
 /// What a [`Node`](crate::Node) needs of Kubernetes.
@@ -231,11 +239,17 @@ pub fn install(packages: &[Package]) -> Result<()> {
     Ok(())
 }
 
-fn conda_prefix() -> Result<PathBuf> {
+/// Where what was installed or built for the tests is kept between runs.
+pub(crate) fn cache() -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(cache.context("there is no home directory")?.join("hsm-secrets/kube"))
+    Ok(cache.context("there is no home directory")?.join("hsm-secrets"))
+}
+
+/// Helm 3 is called `helm` too, so it has a prefix of its own. Install it apart from the others.
+fn conda_prefix(program: &str) -> Result<PathBuf> {
+    Ok(cache()?.join(if program == "helm3" { "helm3" } else { "kube" }))
 }
 
 fn conda_package(program: &str) -> &str {
@@ -246,6 +260,7 @@ fn conda_package(program: &str) -> &str {
             "kubernetes-server=1.34.3"
         }
         "helm" => "kubernetes-helm=4",
+        "helm3" => "kubernetes-helm=3",
         other => other,
     }
 }
@@ -264,8 +279,9 @@ pub fn check_node_host() -> Result<()> {
 
 /// etcd, helm, Vault or a part of Kubernetes: from PATH, or else from where it was installed.
 pub fn conda_program(name: &str) -> Result<PathBuf> {
+    let file = if name == "helm3" { "helm" } else { name };
     let installed =
-        || Some(conda_prefix().ok()?.join("bin").join(name)).filter(|file| file.is_file());
+        || Some(conda_prefix(name).ok()?.join("bin").join(file)).filter(|file| file.is_file());
     on_path(name)
         .or_else(installed)
         .with_context(|| format!("{name} is missing; `cargo xtask test` installs it"))
@@ -285,7 +301,7 @@ pub fn install_from_conda(programs: &[&str]) -> Result<()> {
             .into_iter()
             .find_map(on_path)
             .context("micromamba is not on PATH")?;
-        let prefix = conda_prefix()?;
+        let prefix = conda_prefix(missing[0])?;
         let verb = if prefix.join("conda-meta").is_dir() { "install" } else { "create" };
         let flags = [verb, "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"];
         run(Command::new(conda).args(flags).arg("--prefix").arg(prefix).args(&packages))

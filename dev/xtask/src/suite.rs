@@ -49,7 +49,9 @@ impl Suite {
             ("e2e", "delivery", _)
             | ("e2e", "cluster", "csi" | "restart")
             | ("hsm-k8s", "delivery", "recipes") => Self::Delivery,
-            ("e2e", "cluster" | "chart", _) | ("hsm-node" | "hsm-testkit", ..) => Self::Cluster,
+            ("e2e", "cluster" | "chart" | "installation", _) | ("hsm-node" | "hsm-testkit", ..) => {
+                Self::Cluster
+            }
             ("released", ..) => Self::Released,
             ("e2e", "embedding", _) => Self::Docs,
             ("e2e", "console", _) => Self::Console,
@@ -98,6 +100,7 @@ impl Suite {
             }
             Self::Cluster => {
                 tools::install(&[tools::PROMTOOL])?;
+                tools::install_from_conda(&["helm3"])?;
                 tools::install_from_conda(&[&control_plane[..], &["helm"]].concat())
             }
             Self::Enrolment => {

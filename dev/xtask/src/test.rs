@@ -75,10 +75,18 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     }
     suites.iter().try_for_each(|suite| suite.install())?;
 
+    // It mostly downloads and unpacks, so it is made beside the build.
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/runtime.sh").as_ref();
+    let needs_image = uses_a_node && args.cluster.is_none();
+    let image = needs_image.then(|| thread::spawn(|| hsm_testkit::runtime_layer(script)));
+
     // Always the whole workspace: with other features, cargo would build the dependencies again.
     let test = ["test", "--workspace", "--profile", if args.release { "release" } else { "test" }];
     let mut programs = build(&[&test[..], &["--no-run"]].concat())?;
     programs.retain(|program| program.is_test);
+    if let Some(image) = image {
+        image.join().map_err(|_| anyhow!("the image was not made"))??;
+    }
     let (mut plain, mut proofs, mut on_nodes) = (Vec::new(), Vec::new(), Vec::new());
     let mut last = Vec::new();
     for program in &programs {

@@ -7,6 +7,7 @@ use futures::{
 use hsm_store::Store;
 use tokio::task::JoinSet;
 
+use super::sync::Failing;
 use crate::{
     Error, PullSecrets, Restarts, SecretPush, SecretSharing, SecretSync, SyncCounts, SyncOptions,
     Watches,
@@ -21,6 +22,7 @@ pub struct Controllers {
     #[cfg(feature = "enrolment")]
     watches: Watches,
     sync: SecretSync,
+    failing: Vec<Failing>,
     others: Vec<Box<dyn FnOnce(Stop) -> BoxFuture<'static, ()> + Send>>,
 }
 
@@ -36,21 +38,26 @@ impl Controllers {
             #[cfg(feature = "enrolment")]
             watches: watches.clone(),
             sync: SecretSync::start_on(watches, store.clone(), options.clone()).await?,
+            failing: Vec::new(),
             others: Vec::new(),
         };
         let push = SecretPush::start_on(watches, store.clone(), options.clone()).await;
+        all.failing.extend(push.iter().map(|it| it.failing()));
         all.add_optional("push", push, |it, stop| it.run(stop).boxed())?;
         let sharing = SecretSharing::start_on(watches, options.clone()).await;
+        all.failing.extend(sharing.iter().map(|it| it.failing()));
         all.add_optional("sharing", sharing, |it, stop| it.run(stop).boxed())?;
         let restarts = Restarts::start_on(watches, options).await;
         all.add_optional("restarts", restarts, |it, stop| it.run(stop).boxed())?;
         let pull = PullSecrets::start_on(watches, store.clone(), options).await;
+        all.failing.extend(pull.iter().map(|it| it.failing()));
         all.add_optional("pull secrets", pull, |it, stop| it.run(stop).boxed())?;
         Ok(all)
     }
 
-    /// Has these counts follow the `HSMSecret`s while it runs.
+    /// Has these counts follow the resources while it runs.
     pub fn counted_in(self, counts: SyncCounts) -> Self {
+        counts.include(self.failing.clone());
         Self { sync: self.sync.counted_in(counts), ..self }
     }
 

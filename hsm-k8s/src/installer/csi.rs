@@ -73,7 +73,12 @@ fn driver(cluster: &HSMCluster) -> Part {
     Part::new(json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSIDriver",
-        "metadata": { "name": DRIVER, "ownerReferences": owners(cluster) },
+        "metadata": {
+            "name": DRIVER,
+            // Without it, OpenShift admits the volumes only in privileged namespaces.
+            "labels": { "security.openshift.io/csi-ephemeral-volume-profile": "restricted" },
+            "ownerReferences": owners(cluster),
+        },
         "spec": {
             "attachRequired": false,
             "podInfoOnMount": true,
@@ -117,6 +122,8 @@ fn pod(cluster: &HSMCluster, options: &InstallOptions, service: &str) -> Value {
         "automountServiceAccountToken": false,
         "enableServiceLinks": true,
         "imagePullSecrets": spec.image_pull_secrets,
+        "serviceAccountName": settings.service_account_name,
+        "securityContext": { "seLinuxOptions": settings.se_linux_options },
         "nodeSelector": { "kubernetes.io/os": "linux" },
         "tolerations": if settings.tolerations.is_empty() { everywhere } else { json!(settings.tolerations) },
         "volumes": [
@@ -139,7 +146,7 @@ fn pod(cluster: &HSMCluster, options: &InstallOptions, service: &str) -> Value {
                 flag("api-host", format!("{service}.{}.svc", options.namespace)),
                 format!("--api-port=$({link}_SERVICE_PORT)"),
                 "--api-ca-file=/etc/hsm/ca/ca.crt",
-                flag("health-listen", format!("0.0.0.0:{HEALTH_PORT}")),
+                flag("health-listen", format!("[::]:{HEALTH_PORT}")),
             ],
             "env": [{ "name": "NODE_NAME", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }],
             "livenessProbe": probe("/healthz", 20),

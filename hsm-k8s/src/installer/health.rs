@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hsm_core::DeviceError;
-use hsm_store::{DeviceReport, Report, Standing, Store};
+use hsm_store::{Report, Standing, State, Store};
 
 use crate::{
     PoolDevice,
@@ -13,47 +13,40 @@ use crate::{
 #[derive(Debug, PartialEq)]
 pub(super) struct Health {
     pub(super) report: Report,
+    pub(super) set: hsm_store::Health,
     lag: BTreeMap<String, usize>,
-}
-
-fn is_untried(device: &DeviceReport) -> bool {
-    !device.present && device.error.is_none()
 }
 
 impl Health {
     /// `None` while some device has not been tried, so that a restart changes no status.
     pub(super) async fn of(store: &Store) -> Option<Self> {
-        let report =
-            store.last_report().await.ok().filter(|it| !it.devices.iter().any(is_untried))?;
-        Some(Self { report, lag: store.lag().await.ok()?.into_iter().collect() })
+        let report = store.last_report().await.ok().filter(Report::is_complete)?;
+        let lag = store.lag().await.ok()?.into_iter().collect();
+        Some(Self { set: store.health(&report), report, lag })
     }
 
     /// The members, those of them that answer, and the write quorum.
     pub(super) fn counts(&self) -> [Option<i32>; 3] {
-        let Some(set) = &self.report.set else { return [None; 3] };
-        let members = &set.voters.members;
-        let present = members.difference(&self.report.missing).count();
-        [members.len(), present, set.voters.write_quorum()].map(|count| count.try_into().ok())
+        let hsm_store::Health { members, present, write_quorum, .. } = self.set;
+        [members, present, write_quorum].map(|count| count.try_into().ok().filter(|_| members > 0))
     }
 
     pub(super) fn quorum(&self) -> Verdict {
-        match (&self.report.writes, self.counts()) {
-            (Err(hsm_store::Error::NotMigrated), _) => {
-                Verdict::no("NotMigrated", hsm_store::Error::NotMigrated.to_string())
-            }
-            (Err(error @ hsm_store::Error::Restoring), _) => {
-                Verdict::no("Restoring", error.to_string())
-            }
-            (Err(error), _) => Verdict::no("Unavailable", error.to_string()),
-            (Ok(()), [Some(members), Some(present), Some(needed)]) => {
-                let message =
-                    format!("{present} of {members} devices answer, and a write needs {needed}");
-                Verdict::yes(if present > needed { "Healthy" } else { "AtRisk" }, message)
-            }
-            (Ok(()), _) => {
-                Verdict::no("Unformed", "the devices are blank; the first write forms the set")
-            }
-        }
+        let holds = matches!(self.set.state, State::Healthy | State::AtRisk);
+        Verdict { holds, reason: self.set.state.name(), message: self.set.to_string() }
+    }
+
+    /// Why a device's agent must not be restarted now. A whole set of one or two never has a
+    /// member to spare, so only one that is missing holds a restart up.
+    pub(super) fn needs(&self, name: &str) -> Option<String> {
+        let mut devices = self.report.devices.iter();
+        let serves =
+            devices.any(|it| it.name == name && it.present && it.standing == Standing::Member);
+        let can_spare_one = self.set.state == State::Healthy
+            && self.report.set.as_ref().is_some_and(|set| set.previous.is_none());
+        let missing = Vec::from_iter(self.set.missing.iter().map(|it| it.name.as_str()));
+        (serves && !can_spare_one && !missing.is_empty())
+            .then(|| format!("the set can spare no device while {} is missing", missing.join(", ")))
     }
 
     /// Fills in how a device stands, and says what is new about that.

@@ -5,12 +5,15 @@
 
 pub(crate) mod admission;
 pub(crate) mod backups;
+mod budget;
 mod certificates;
 mod choice;
 pub(crate) mod crds;
 mod csi;
+mod devices;
 mod health;
 pub(crate) mod lease;
+mod needs;
 mod nodes;
 mod observed;
 mod parts;
@@ -37,7 +40,7 @@ use tokio::{
 };
 
 use self::{certificates::TlsSecrets, health::Health, nodes::Nodes, observed::Caches};
-use crate::{Error, Holder, PoolDevice, Watches};
+use crate::{Error, Holder, PoolDevice, Troubled, Watches};
 
 /// The DNS name by which replicas know one another.
 pub const SERVER_NAME: &str = "hsm-manager-server";
@@ -97,6 +100,8 @@ pub struct Installer {
     agents: watch::Sender<Option<Agents>>,
     /// Touched whenever anything that is watched changes.
     changed: watch::Sender<()>,
+    /// When the authorizer was last asked, and whether it allows everyone.
+    reviewed: tokio::sync::Mutex<Option<(Instant, bool)>>,
 }
 
 impl InstallOptions {
@@ -125,8 +130,9 @@ impl Installer {
         let (caches, mut events) = Caches::load(&watches, &options.namespace).await?;
         let tls = TlsSecrets::new(watches.clone(), &options.namespace);
         let (agents, changed) = (watch::Sender::new(None), watch::Sender::new(()));
-        let installer =
-            std::sync::Arc::new(Self { client, watches, options, caches, tls, agents, changed });
+        let reviewed = Default::default();
+        let installer = Self { client, watches, options, caches, tls, agents, changed, reviewed };
+        let installer = std::sync::Arc::new(installer);
         let this = installer.clone();
         let follow = async move {
             let pump = async {
@@ -147,6 +153,11 @@ impl Installer {
     /// Its watches, for other controllers to share.
     pub fn watches(&self) -> &Watches {
         &self.watches
+    }
+
+    /// How many `HSMCluster`s have a condition that needs their user.
+    pub fn failing(&self) -> usize {
+        self.caches.clusters.state().iter().filter(|it| !it.troubles().is_empty()).count()
     }
 
     /// The certificates.

@@ -29,6 +29,7 @@ pub(super) struct Nodes {
 
 fn is_discovery(pod: &Pod) -> bool {
     pod.labels().get(pods::COMPONENT_LABEL).is_some_and(|it| it == pods::DISCOVERY)
+        && !observed::has_ended(pod)
 }
 
 fn key(pod: &Pod) -> Option<(String, SocketAddr)> {

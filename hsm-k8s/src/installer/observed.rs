@@ -10,7 +10,8 @@ use hsm_core::overview::Stage;
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,
     apps::v1::{DaemonSet, Deployment},
-    core::v1::Pod,
+    core::v1::{Node, Pod},
+    policy::v1::PodDisruptionBudget,
     storage::v1::CSIDriver,
 };
 use kube::{
@@ -21,7 +22,7 @@ use kube::{
     },
 };
 
-use super::{Agents, csi, pods, webhook};
+use super::{Agents, budget, csi, pods, webhook};
 use crate::{
     Error, HSMCluster, HSMDevice, HSMMachine, HSMPool, PoolDevice, Watches,
     runtime::{error::ReconcileError, watches::named},
@@ -40,6 +41,10 @@ pub(super) struct Caches {
     pub(super) csi_drivers: Option<Store<CSIDriver>>,
     /// Likewise. No node counts as enrolled then.
     machines: Option<Store<HSMMachine>>,
+    /// These three are `None` under the first release's role.
+    pub(super) budgets: Option<Store<PodDisruptionBudget>>,
+    pub(super) all_devices: Option<Store<HSMDevice>>,
+    nodes: Option<Store<Node>>,
 }
 
 impl Caches {
@@ -57,8 +62,8 @@ impl Caches {
             }};
         }
         macro_rules! load_if_allowed {
-            ($kind:literal, $which:expr) => {
-                match watches.of($kind, Api::all(client.clone()), $which).await {
+            ($kind:literal, $api:expr, $which:expr) => {
+                match watches.of($kind, $api, $which).await {
                     Ok((objects, events)) => {
                         streams.push(events.map(drop).boxed());
                         Some(objects)
@@ -69,8 +74,19 @@ impl Caches {
             };
         }
         let caches = Self {
-            csi_drivers: load_if_allowed!("CSIDrivers", named(csi::DRIVER)),
-            machines: load_if_allowed!("HSMMachines", all()),
+            csi_drivers: load_if_allowed!(
+                "CSIDrivers",
+                Api::all(client.clone()),
+                named(csi::DRIVER)
+            ),
+            machines: load_if_allowed!("HSMMachines", Api::all(client.clone()), all()),
+            budgets: load_if_allowed!(
+                "PodDisruptionBudgets",
+                Api::namespaced(client.clone(), namespace),
+                named(budget::NAME)
+            ),
+            all_devices: load_if_allowed!("HSMDevices", Api::all(client.clone()), all()),
+            nodes: load_if_allowed!("Nodes", Api::all(client.clone()), all()),
             csi_plugins: load!(
                 "DaemonSets",
                 Api::namespaced(client.clone(), namespace),
@@ -105,17 +121,50 @@ impl Caches {
         )))
     }
 
-    /// Every device that a pool lists, whether it has a pod or not: a set forms only from all.
-    pub(super) fn agents(&self) -> Agents {
-        let (pools, pods) = (self.pools.state(), self.pods.state());
+    /// What keeps pods from running on a node, if that is known.
+    pub(super) fn node_trouble(&self, name: &str) -> Option<String> {
+        let nodes = self.nodes.as_ref().filter(|_| !name.is_empty())?;
+        let Some(node) = nodes.get(&ObjectRef::new(name)) else {
+            return Some(format!(
+                "its node {name} is not in the cluster; bring it back, or add a device of another name in its place"
+            ));
+        };
+        let mut conditions = node.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        if conditions.any(|it| it.type_ == "Ready" && it.status != "True") {
+            return Some(format!("its node {name} is down"));
+        }
+        let is_cordoned = node.spec.as_ref()?.unschedulable?;
+        is_cordoned.then(|| format!("its node {name} is cordoned; when the work there is done, run `kubectl uncordon {name}`"))
+    }
+
+    /// Every device that a pool lists, by name. The Go operator's entries have none.
+    pub(super) fn pool_devices(&self) -> Vec<PoolDevice> {
+        let pools = self.pools.state();
         let devices =
             pools.iter().flat_map(|pool| &pool.status).flat_map(|it| &it.aggregated_devices);
-        // The Go operator's entries have no name.
+        let mut devices = Vec::from_iter(devices.filter(|it| !it.name.is_empty()).cloned());
+        devices.sort_by(|a, b| a.name.cmp(&b.name));
         devices
-            .filter(|it| !it.name.is_empty())
-            .map(|it| (it.name.clone(), locate(it, &pods)))
-            .collect()
     }
+
+    /// Every device, whether it has a pod or not: a set forms only from all.
+    pub(super) fn agents(&self) -> Agents {
+        let pods = self.pods.state();
+        let find = |device: PoolDevice| {
+            let cause = |of_the_pod| self.node_trouble(&device.node_name).unwrap_or(of_the_pod);
+            let address = match device.available {
+                true => locate(&device.name, &pods).map_err(cause),
+                false => Err("it is unplugged".into()),
+            };
+            (device.name, address)
+        };
+        self.pool_devices().into_iter().map(find).collect()
+    }
+}
+
+/// After a reboot the kubelet rejects an agent until its device plugin is back. Such a pod stays.
+pub(super) fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Failed" | "Succeeded"))
 }
 
 /// The address of a pod that runs, and is not on its way out.
@@ -136,13 +185,11 @@ pub(super) fn hindrance(pod: &Pod) -> String {
     format!("the pod {} does not run ({}); describe it", pod.name_any(), word.unwrap_or_default())
 }
 
-fn locate(device: &PoolDevice, pods: &[Arc<Pod>]) -> Result<SocketAddr, String> {
-    if !device.available {
-        return Err("it is unplugged".into());
-    }
+pub(super) fn locate(device: &str, pods: &[Arc<Pod>]) -> Result<SocketAddr, String> {
     let is_its = |pod: &&Arc<Pod>| {
-        pod.labels().get(pods::AGENT_LABEL) == Some(&device.name)
+        pod.labels().get(pods::AGENT_LABEL).is_some_and(|it| it == device)
             && pod.metadata.deletion_timestamp.is_none()
+            && !has_ended(pod)
     };
     let newest =
         pods.iter().filter(is_its).max_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));

@@ -5,46 +5,42 @@ use std::{sync::Arc, time::Duration};
 use hsm_store::{SetChange, Standing, Store};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{Api, Resource, ResourceExt, runtime::reflector::ObjectRef};
+use kube::{Api, ResourceExt};
 
 use super::{
     Installer,
     choice::{INSTALLED, NOT_UNIQUE, the_one},
     health::Health,
     nodes::Nodes,
-    parts::{self, Kind, Part, posting},
-    pods::{self, Blueprint},
-    pools::{self, PoolPlan, Taken},
-    rollout::{self, Step, Wanted},
     spec::check_cluster,
 };
 use crate::{
-    HSMCluster, HSMClusterStatus, HSMDevice, HSMPool, HSMPoolSpec,
+    HSMCluster, HSMClusterStatus,
     runtime::{
         error::ReconcileError,
         events::Notice,
-        status::{Verdict, unless_overtaken, write_status},
+        status::{Verdict, write_status},
     },
 };
 
 pub(super) const RETRY: Duration = Duration::from_secs(5);
 
-/// Timers run on a clock that may leap, and a pass that finds nothing to do calls nobody.
+/// Timers run on a clock that may leap, and a pass that finds nothing to do writes nothing.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// What a pass has run into.
-struct Outcome {
+pub(super) struct Outcome {
     /// Why the installation is not ready.
-    obstacles: Vec<String>,
-    pause: Duration,
+    pub(super) obstacles: Vec<String>,
+    pub(super) pause: Duration,
 }
 
 impl Outcome {
-    fn note<T>(&mut self, result: Result<T, ReconcileError>) -> Option<T> {
+    pub(super) fn note<T>(&mut self, result: Result<T, ReconcileError>) -> Option<T> {
         result.map_err(|error| self.hinder(error.report())).ok()
     }
 
-    fn hinder(&mut self, obstacle: String) {
+    pub(super) fn hinder(&mut self, obstacle: String) {
         if !self.obstacles.contains(&obstacle) {
             self.obstacles.push(obstacle);
         }
@@ -89,7 +85,19 @@ impl Installer {
             status.ca_expiry =
                 expiry.and_then(|it| Timestamp::from_second(it.as_second()).ok()).map(Time);
             outcome.note(self.keep_webhook(&cluster, certificates.bundle).await);
-            self.keep_devices(&cluster, nodes, health, &mut outcome).await;
+            let devices = self.keep_devices(&cluster, nodes, health, &mut outcome).await;
+            devices.record(&mut status.conditions, "Devices", &*cluster, Timestamp::now());
+            if let Some(verdict) = self.judge_authorization().await {
+                verdict.record(
+                    &mut status.conditions,
+                    "Authorization",
+                    &*cluster,
+                    Timestamp::now(),
+                );
+            }
+            if let Some(health) = health {
+                outcome.note(self.keep_budget(&cluster, health).await);
+            }
             outcome.note(self.keep_csi(&cluster).await);
             if let Some(health) = health.filter(|_| cluster.spec.auto_join) {
                 outcome.note(join_a_blank_device(store, health).await);
@@ -150,144 +158,6 @@ impl Installer {
             notice.publish(&self.client, cluster).await;
         }
         Ok(())
-    }
-
-    async fn keep_devices(
-        &self,
-        cluster: &HSMCluster,
-        nodes: &Nodes,
-        health: Option<&Health>,
-        outcome: &mut Outcome,
-    ) {
-        let mut devices = self.caches.devices.state();
-        devices.retain(|it| it.metadata.deletion_timestamp.is_none());
-        devices.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
-        let (mut taken, mut wanted, mut pools) = (Taken::default(), Wanted::default(), Vec::new());
-        for device in &devices {
-            let pool = outcome.note(self.pool_of(device).await).flatten();
-            pool.iter().for_each(|pool| taken.reserve(device, pool));
-            pools.push(pool);
-        }
-        for (device, pool) in devices.iter().zip(pools) {
-            let name = device.name_any();
-            wanted.undecided.insert(name.clone());
-            let Some(pool) = pool else { continue };
-            let mut reports = nodes.reports(&name, &self.caches.pods.state());
-            for report in &mut reports {
-                if let Err(refusal) = self.caches.check_node(cluster, &report.node) {
-                    report.sticks = Some(Err(refusal.report()));
-                }
-            }
-            let plan = pools::plan(device, &pool, &reports, &mut taken, Timestamp::now());
-            let (refusal, mut entries) =
-                (plan.refusal.clone(), plan.status.aggregated_devices.clone());
-            entries.retain(|it| {
-                outcome.note(self.caches.check_node(cluster, &it.node_name)).is_some()
-            });
-            outcome.obstacles.extend(
-                refusal.as_ref().map(|cause| format!("the HSMDevice {name} is refused: {cause}")),
-            );
-            if entries.iter().any(|it| !it.available) {
-                outcome.pause = outcome.pause.min(RETRY);
-            }
-            // An agent gets a name only once the pool remembers it.
-            let is_stored =
-                outcome.note(self.store_pool(device, &pool, plan, health).await) == Some(true);
-            if let (Ok(pin), None, true) = (device.check(), refusal, is_stored) {
-                let blueprint = Blueprint { options: &self.options, cluster, device };
-                wanted.undecided.remove(&name);
-                wanted.discovery.extend(blueprint.discovery().map(Part::new));
-                wanted.agents.extend(
-                    entries.iter().map(|it| (Part::new(blueprint.agent(it, pin)), it.available)),
-                );
-            }
-        }
-        let (daemon_sets, deployments) =
-            (self.caches.daemon_sets.state(), self.caches.deployments.state());
-        // Whatever else is wrong with its HSMDevice, an agent leaves a node that is no longer enrolled.
-        let (deployments, banished): (Vec<_>, Vec<_>) = deployments.into_iter().partition(|it| {
-            rollout::node_of(it).is_none_or(|node| self.caches.check_node(cluster, node).is_ok())
-        });
-        self.carry_out(banished.into_iter().map(Step::Remove).collect(), outcome).await;
-        let rollout = rollout::plan(&wanted, &daemon_sets, &deployments);
-        self.carry_out(rollout.discovery, outcome).await;
-        self.carry_out(rollout.agents, outcome).await;
-        if !rollout.awaited.is_empty() {
-            outcome.hinder(format!(
-                "waiting for {}; the HSMPools say more",
-                rollout.awaited.join(", ")
-            ));
-        }
-    }
-
-    async fn carry_out<K: Kind + Resource<Scope = k8s_openapi::NamespaceResourceScope>>(
-        &self,
-        steps: Vec<Step<K>>,
-        outcome: &mut Outcome,
-    ) {
-        let api = Api::namespaced(self.client.clone(), &self.options.namespace);
-        for step in steps {
-            outcome.note(match step {
-                Step::Write(part, live) => part.write(&api, live.as_deref()).await,
-                Step::Remove(live) => parts::remove(&api, &*live).await,
-            });
-        }
-    }
-
-    fn pools(&self) -> Api<HSMPool> {
-        Api::namespaced(self.client.clone(), &self.options.namespace)
-    }
-
-    async fn pool_of(&self, device: &HSMDevice) -> Result<Option<Arc<HSMPool>>, ReconcileError> {
-        let name = format!("{}-pool", device.name_any());
-        if let Some(pool) =
-            self.caches.pools.get(&ObjectRef::new(&name).within(&self.options.namespace))
-        {
-            return Ok(Some(pool));
-        }
-        let mut pool = HSMPool::new(&name, HSMPoolSpec::default());
-        pool.metadata.labels = Some(pods::labels(device, "pool"));
-        pool.metadata.owner_references = Some(Vec::from_iter(device.controller_owner_ref(&())));
-        let created = match self.pools().create(&posting(), &pool).await {
-            Err(error) if crate::runtime::status::is_overtaken(&error) => {
-                self.pools().get(&name).await
-            }
-            created => created,
-        };
-        let created = unless_overtaken(created).map_err(|error| {
-            ReconcileError::failed(format!("the HSMPool {name} can't be made"), error)
-        });
-        Ok(created?.map(Arc::new))
-    }
-
-    /// Says whether the pool now has this status.
-    async fn store_pool(
-        &self,
-        device: &HSMDevice,
-        pool: &HSMPool,
-        plan: PoolPlan,
-        health: Option<&Health>,
-    ) -> Result<bool, ReconcileError> {
-        let PoolPlan { mut status, mut notices, .. } = plan;
-        if let Some(health) = health {
-            [status.members, status.present_members, status.write_quorum] = health.counts();
-            notices
-                .extend(status.aggregated_devices.iter_mut().filter_map(|it| health.describe(it)));
-        }
-        if pool.status.as_ref() == Some(&status) {
-            return Ok(true);
-        }
-        let written = write_status(&self.pools(), pool, &status).await;
-        let written = written.map_err(|error| {
-            ReconcileError::failed(
-                format!("the HSMPool {} can't be written", pool.name_any()),
-                error,
-            )
-        })?;
-        for notice in notices.into_iter().filter(|_| written.is_some()) {
-            notice.publish(&self.client, device).await;
-        }
-        Ok(written.is_some())
     }
 }
 

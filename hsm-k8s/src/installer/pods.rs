@@ -101,8 +101,8 @@ impl Pod<'_> {
             json!({ "secret": { "secretName": self.certificate } }),
         ));
         self.args.extend([
-            flag("listen", format!("0.0.0.0:{}", self.port)),
-            flag("health-listen", format!("0.0.0.0:{HEALTH_PORT}")),
+            flag("listen", format!("[::]:{}", self.port)),
+            flag("health-listen", format!("[::]:{HEALTH_PORT}")),
             flag("tls-cert-file", "/etc/hsm/tls/tls.crt"),
             flag("tls-key-file", "/etc/hsm/tls/tls.key"),
             flag("tls-client-ca-file", "/etc/hsm/tls/ca.crt"),
@@ -125,7 +125,8 @@ impl Pod<'_> {
             "enableServiceLinks": false,
             "imagePullSecrets": cluster.spec.image_pull_secrets,
             "tolerations": tolerations,
-            "securityContext": { "seccompProfile": { "type": "RuntimeDefault" } },
+            "serviceAccountName": self.settings.service_account_name,
+            "securityContext": { "seccompProfile": { "type": "RuntimeDefault" }, "seLinuxOptions": self.settings.se_linux_options },
             "volumes": volumes,
             "containers": [{
                 "name": self.name,
@@ -199,7 +200,6 @@ impl Blueprint<'_> {
             places.push(json!({ "matchExpressions": wanted.collect::<Vec<_>>() }));
             places.retain(|_| !spec.node_selector.is_empty());
         }
-        let plugins = format!("{}/device-plugins", paths.kubelet);
         let pod = Pod {
             name: DISCOVERY,
             image: &self.options.discovery_image,
@@ -216,7 +216,7 @@ impl Blueprint<'_> {
                     "plugins",
                     "/var/lib/kubelet/device-plugins",
                     false,
-                    host_path(plugins, "Directory"),
+                    host_path(paths.device_plugins.clone(), "Directory"),
                 ),
             ],
         };
@@ -276,12 +276,11 @@ impl Blueprint<'_> {
             _ => ("opensc-pkcs11.so", spec.run_as_user.unwrap_or(0)),
         };
         let claim = token.map(|it| &it.persistent_volume_claim).filter(|it| !it.is_empty());
+        let folder = format!("{}/devices/{}", cluster.host_paths.state, entry.name);
+        // None of the volumes is an emptyDir, for which a plain `kubectl drain` would stop.
         let state = match claim {
             Some(claim) => json!({ "persistentVolumeClaim": { "claimName": claim } }),
-            None => host_path(
-                format!("{}/devices/{}", cluster.host_paths.state, entry.name),
-                "DirectoryOrCreate",
-            ),
+            None => host_path(folder.clone(), "DirectoryOrCreate"),
         };
         // No other device's PIN comes into the pod. A missing Secret is left to the agent to report.
         let keys = [&pin.key, PREVIOUS_PIN]
@@ -296,18 +295,13 @@ impl Blueprint<'_> {
                 true,
                 json!({ "secret": { "secretName": pin.name, "optional": true, "items": items } }),
             ),
-            ("tmp", "/tmp", false, json!({ "emptyDir": { "medium": "Memory" } })),
         ];
         let mut args = self.agent_args(entry, module, pin);
         if token.is_none() {
             let locks = format!("{}/locks/{user}", cluster.host_paths.state);
             volumes.push(("locks", "/run/hsm-locks", false, host_path(locks, "DirectoryOrCreate")));
-            volumes.push((
-                "pcscd",
-                "/run/pcscd",
-                false,
-                json!({ "emptyDir": { "medium": "Memory" } }),
-            ));
+            let socket = host_path(format!("{folder}/pcscd"), "DirectoryOrCreate");
+            volumes.push(("pcscd", "/run/pcscd", false, socket));
             args.extend(["--pcscd".into(), flag("write-lock", "/run/hsm-locks/write")]);
         }
         let on_host = volumes.iter().filter(|it| user != 0 && it.3.get("hostPath").is_some());
@@ -334,12 +328,14 @@ impl Blueprint<'_> {
             pod["securityContext"]["supplementalGroups"] = json!(spec.supplemental_groups);
             pod["containers"][0]["resources"]["limits"][&entry.resource_name] = "1".into();
         }
+        // A container's /dev/shm is writable, and in memory.
+        let mut variables = vec![("TMPDIR", "/dev/shm".to_owned())];
         if token.is_some_and(|token| token.kind == TokenKind::TPM) {
-            pod["containers"][0]["env"] = json!([
-                { "name": "TPM2_PKCS11_STORE", "value": format!("{STATE}/tokens") },
-                { "name": "TPM2_PKCS11_TCTI", "value": format!("device:{TPM_PATH}") },
-            ]);
+            variables.push(("TPM2_PKCS11_STORE", format!("{STATE}/tokens")));
+            variables.push(("TPM2_PKCS11_TCTI", format!("device:{TPM_PATH}")));
         }
+        pod["containers"][0]["env"] =
+            variables.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
         if !on_host.is_empty() {
             pod["initContainers"] = json!([hand_over(&pod["containers"][0], user, &on_host)]);
         }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use super::{nodes::NodeReport, pods};
+use super::{needs::together, nodes::NodeReport, pods};
 use crate::{
     HSMDevice, HSMPool, HSMPoolStatus, PoolDevice, ReportingPod, TokenKind,
     names::slug,
@@ -86,6 +86,7 @@ pub(super) fn plan(
     pool: &HSMPool,
     reports: &[NodeReport],
     taken: &mut Taken,
+    lack: impl Fn(&PoolDevice) -> Option<Verdict>,
     now: Timestamp,
 ) -> PoolPlan {
     let before = pool.status.clone().unwrap_or_default();
@@ -121,7 +122,12 @@ pub(super) fn plan(
     if !notices.is_empty() || status.last_aggregation_time.is_none() {
         status.last_aggregation_time = Some(Time(now));
     }
-    let verdict = phase(device, &status, refusal.as_deref());
+    let verdict = phase(
+        device,
+        &status,
+        refusal.as_deref(),
+        together(status.aggregated_devices.iter().filter_map(lack)),
+    );
     status.phase = verdict.reason.into();
     verdict.record(&mut status.conditions, "DeviceAggregation", pool, now);
     PoolPlan { status, refusal, notices }
@@ -275,7 +281,12 @@ fn reporting_pod(report: &NodeReport, before: &HSMPoolStatus, now: Timestamp) ->
     pod
 }
 
-fn phase(device: &HSMDevice, status: &HSMPoolStatus, refusal: Option<&str>) -> Verdict {
+fn phase(
+    device: &HSMDevice,
+    status: &HSMPoolStatus,
+    refusal: Option<&str>,
+    lack: Option<Verdict>,
+) -> Verdict {
     let silent: Vec<_> =
         status.reporting_pods.iter().filter(|it| !it.fresh).map(|it| &*it.node_name).collect();
     match refusal {
@@ -284,6 +295,7 @@ fn phase(device: &HSMDevice, status: &HSMPoolStatus, refusal: Option<&str>) -> V
             "Pending",
             "no discovery pod runs yet; if that lasts, check the nodeSelector and the DaemonSet's events",
         ),
+        None if let Some(lack) = lack => Verdict::no("Partial", lack.message),
         None if !silent.is_empty() => Verdict::no(
             "Partial",
             format!("no report comes from {}; the devices there are kept", silent.join(", ")),

@@ -1,6 +1,9 @@
 //! Which workloads to write now, so that an upgrade never costs the quorum. It does no I/O.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::ResourceExt;
@@ -17,6 +20,8 @@ pub(super) struct Wanted {
     pub(super) discovery: Vec<Part>,
     /// Each with whether its device is there.
     pub(super) agents: Vec<(Part, bool)>,
+    /// The agents that the set can't do without just now, each with why.
+    pub(super) needed: BTreeMap<String, String>,
     /// The HSMDevices whose workloads stay as they are.
     pub(super) undecided: BTreeSet<String>,
 }
@@ -33,6 +38,8 @@ pub(super) struct Rollout {
     pub(super) agents: Vec<Step<Deployment>>,
     /// The workloads that are not yet as wanted and ready.
     pub(super) awaited: Vec<String>,
+    /// Why no further agent is replaced, although some are outdated.
+    pub(super) held: Option<String>,
 }
 
 pub(super) fn is_rolled_out(set: &DaemonSet) -> bool {
@@ -82,7 +89,7 @@ pub(super) fn plan(
     let mut rollout = Rollout {
         discovery: unwanted(daemon_sets, pods::DISCOVERY, wanted.discovery.iter(), wanted),
         agents: unwanted(deployments, pods::AGENT, wanted.agents.iter().map(|it| &it.0), wanted),
-        awaited: Vec::new(),
+        ..Rollout::default()
     };
     for part in &wanted.discovery {
         match find(daemon_sets, part) {
@@ -101,6 +108,9 @@ pub(super) fn plan(
             };
             at(&part.0) != at(&json!(live))
         };
+        // A node that Kubernetes has lost sight of may still answer the operator.
+        let is_in_use =
+            |live: &Deployment| is_serving(live) || wanted.needed.contains_key(part.name());
         match live {
             Some(live) if part.is_met_by(&*live) && is_serving(&live) => continue,
             Some(live) if part.is_met_by(&*live) => {}
@@ -110,7 +120,7 @@ pub(super) fn plan(
             {
                 rollout.agents.push(Step::Remove(live));
             }
-            Some(live) if *is_there && is_serving(&live) && !differs(&live, PATH_ANNOTATION) => {
+            Some(live) if *is_there && is_in_use(&live) && !differs(&live, PATH_ANNOTATION) => {
                 outdated.push((part, live));
                 continue;
             }
@@ -118,9 +128,17 @@ pub(super) fn plan(
         }
         rollout.awaited.extend(is_there.then(|| part.name().into()));
     }
-    if let Some((part, live)) = outdated.into_iter().next().filter(|_| rollout.awaited.is_empty()) {
-        rollout.awaited.push(part.name().into());
-        rollout.agents.push(Step::Write(part.clone(), Some(live)));
+    let need = |part: &Part| wanted.needed.get(part.name());
+    match outdated.into_iter().min_by_key(|(part, _)| need(part).is_some()) {
+        Some((part, _)) if need(part).is_some() => rollout.held = need(part).cloned(),
+        Some(_) if !rollout.awaited.is_empty() => {
+            rollout.held = Some("it goes on only when all workloads are ready".into());
+        }
+        Some((part, live)) => {
+            rollout.awaited.push(part.name().into());
+            rollout.agents.push(Step::Write(part.clone(), Some(live)));
+        }
+        None => {}
     }
     rollout
 }

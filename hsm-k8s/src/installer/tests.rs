@@ -7,9 +7,10 @@ use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
 use super::{
-    InstallOptions,
+    InstallOptions, budget,
     choice::the_one,
     nodes::NodeReport,
+    observed::locate,
     parts::Part,
     pods::Blueprint,
     pools::{self, Taken},
@@ -56,8 +57,9 @@ impl Scene {
         self.now += SignedDuration::from_mins(1);
         let mut taken = Taken::default();
         taken.reserve(&self.device, &self.pool);
-        self.pool.status =
-            Some(pools::plan(&self.device, &self.pool, reports, &mut taken, self.now).status);
+        self.pool.status = Some(
+            pools::plan(&self.device, &self.pool, reports, &mut taken, |_| None, self.now).status,
+        );
         let line = |it: &mut PoolDevice| {
             format!(
                 "{}@{}/{}{}",
@@ -151,7 +153,7 @@ fn two_hsm_devices_share_neither_a_stick_nor_a_name() {
     let (pool, reports, mut taken) =
         (Scene::new().pool, [node("a", Some(&[("X", "1")]))], Taken::default());
     let mut plan =
-        |device| pools::plan(&device, &pool, &reports, &mut taken, Timestamp::UNIX_EPOCH);
+        |device| pools::plan(&device, &pool, &reports, &mut taken, |_| None, Timestamp::UNIX_EPOCH);
     assert_eq!(plan(device("old", json!({}))).status.total_devices, 1);
     assert_eq!(plan(device("new", json!({}))).status.total_devices, 0);
     let refusal =
@@ -207,4 +209,86 @@ fn a_newcomer_of_the_same_second_does_not_displace_the_installation() {
     assert_eq!(winner(vec![cluster("a", 1, None), cluster("z", 1, Some("Installing"))]), "z");
     assert_eq!(winner(vec![cluster("b", 1, None), cluster("a", 1, None)]), "a");
     assert_eq!(winner(vec![cluster("a", 2, None), cluster("z", 1, Some("NotUnique"))]), "z");
+}
+
+#[test]
+fn an_agent_that_the_set_needs_keeps_its_image_and_a_spare_goes_first() {
+    let mut scene = Scene::new();
+    scene.after(&[node("a", Some(&[("X", "1"), ("Y", "2")]))]);
+    let (mut live, mut wanted) = (running(&scene.wanted("v1")), scene.wanted("v2"));
+    wanted.needed.insert("hsm-agent-pico-x".into(), "Z is missing".into());
+    assert_eq!(steps(&wanted, &live), ["write hsm-agent-pico-y"]);
+    live[1] = running(&wanted).remove(1);
+    for is_ready in [true, false] {
+        Arc::make_mut(&mut live[0]).status.take_if(|_| !is_ready);
+        assert_eq!(steps(&wanted, &live), [""; 0]);
+        assert_eq!(rollout::plan(&wanted, &[], &live).held.unwrap(), "Z is missing");
+    }
+}
+
+#[test]
+fn the_budget_keeps_the_quorum_but_lets_any_one_node_of_a_whole_set_go() {
+    // Each known member's node, in capitals if it is missing. A dash is a token on a claim.
+    for (nodes, members, guarded, least) in [
+        ("a", 1, "0", 0),
+        ("A", 1, "", 0),
+        ("ab", 2, "01", 1),
+        ("Ab", 2, "1", 1),
+        ("abc", 3, "012", 2),
+        ("Abc", 3, "12", 2),
+        ("ab", 3, "01", 2),
+        ("aab", 3, "012", 1),
+        ("Aab", 3, "2", 1),
+        ("aaB", 3, "01", 2),
+        ("aaa", 3, "012", 0),
+        ("---", 3, "012", 2),
+        ("aBcc", 4, "023", 3),
+        ("abc", 4, "012", 3),
+        ("aabbc", 5, "01234", 3),
+        ("AaBbc", 5, "01234", 3),
+        ("Abcde", 5, "1234", 3),
+    ] {
+        let member = |(at, node): (usize, char)| {
+            let name = node.to_lowercase().to_string().replace('-', "");
+            let member = json!({ "name": at.to_string(), "nodeName": name, "present": !node.is_uppercase() });
+            serde_json::from_value(member).unwrap()
+        };
+        let devices: Vec<PoolDevice> = nodes.char_indices().map(member).collect();
+        let plan = budget::plan(members, members / 2 + 1, &Vec::from_iter(&devices));
+        assert_eq!((&*plan.0.concat(), plan.1), (guarded, least), "{nodes}");
+    }
+}
+
+#[test]
+fn a_pod_that_the_kubelet_has_rejected_is_not_followed() {
+    let pod = |name: &str, phase: &str| {
+        let metadata = json!({ "name": name, "labels": { "hsm.j5t.io/agent": "X" } });
+        let pod = json!({ "metadata": metadata, "status": { "phase": phase, "podIP": "fd00::1" } });
+        Arc::new(serde_json::from_value(pod).unwrap())
+    };
+    let found = locate("X", &[pod("a", "Running"), pod("z", "Failed")]);
+    assert_eq!(found.unwrap().to_string(), "[fd00::1]:9090");
+}
+
+#[test]
+fn the_pods_on_a_node_take_an_account_and_a_label_and_have_no_empty_dir() {
+    let mut scene = Scene::new();
+    scene.after(&[node("a", Some(&[("X", "1")]))]);
+    let settings = json!({ "serviceAccountName": "nodes", "seLinuxOptions": { "type": "spc_t" } });
+    let spec =
+        json!({ "agent": settings, "discovery": settings, "hostPaths": { "kubelet": "/k0s" } });
+    let cluster = HSMCluster::new("c", serde_json::from_value(spec).unwrap());
+    let (options, entry) = (InstallOptions::new("ops", "v1"), scene.entries().remove(0));
+    let blueprint = Blueprint { options: &options, cluster: &cluster, device: &scene.device };
+    for workload in
+        [blueprint.agent(&entry, scene.device.check().unwrap()), blueprint.discovery().unwrap()]
+    {
+        let pod = &workload["spec"]["template"]["spec"];
+        assert_eq!(pod["serviceAccountName"], "nodes");
+        assert_eq!(pod["securityContext"]["seLinuxOptions"]["type"], "spc_t");
+        assert!(
+            !pod.to_string().contains("emptyDir") && !pod.to_string().contains("/k0s"),
+            "{pod}"
+        );
+    }
 }

@@ -14,11 +14,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client,
     core::PartialObjectMeta,
-    runtime::{WatchStreamExt, reflector::ObjectRef, watcher},
+    runtime::{reflector::ObjectRef, watcher},
 };
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::runtime::watches::named;
+use crate::runtime::watches::{named, relisting};
 
 /// A watched Secret, and the task that ends when it is dropped.
 type Watch = (ObjectRef<Secret>, JoinSet<()>);
@@ -47,7 +47,7 @@ impl<R: Clone + Eq + Hash + Send + Sync + 'static> SecretWatches<R> {
         }
         let namespace = secret.namespace.as_deref().unwrap_or_default();
         let api = Api::<PartialObjectMeta<Secret>>::namespaced(self.client.clone(), namespace);
-        let mut events = watcher(api, named(&secret.name)).default_backoff().boxed();
+        let mut events = relisting(api, named(&secret.name));
         let (mut task, changed, name) = (JoinSet::new(), self.changed.clone(), resource.clone());
         task.spawn(async move {
             while let Some(event) = events.next().await {

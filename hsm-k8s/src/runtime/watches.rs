@@ -5,6 +5,7 @@ use std::{
     collections::HashMap,
     fmt::Debug,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Duration,
 };
 
 use futures::{
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 use tokio::{
     sync::{broadcast, watch},
     task::JoinSet,
+    time::{Instant, sleep},
 };
 
 use super::error::describe;
@@ -30,6 +32,10 @@ const PAGE: u32 = 100;
 
 /// A controller that falls further behind gets [`Change::Relisted`].
 const BACKLOG: usize = 256;
+
+/// Between a watch's failure and its next list.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 /// The watches of one cluster. Controllers that start from the same share each watch and its cache.
 #[derive(Clone)]
@@ -74,6 +80,38 @@ struct Watch<K: Kind> {
 /// Selects one object. RBAC can allow such a watch by the name.
 pub(crate) fn named(name: &str) -> watcher::Config {
     watcher::Config::default().fields(&format!("metadata.name={name}"))
+}
+
+/// A watch that lists again after each failure.
+///
+/// An older etcd may have been restored meanwhile. A watch that went on from its last version
+/// would then wait in silence until the cluster got there again.
+pub(crate) fn relisting<K>(
+    api: Api<K>,
+    which: watcher::Config,
+) -> BoxStream<'static, watcher::Result<watcher::Event<K>>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let start = move || watcher(api.clone(), which.clone()).boxed();
+    let first = (Some(start()), start, Instant::now(), SHORTEST_PAUSE);
+    let events = stream::unfold(first, |(events, start, mut began, mut pause)| async move {
+        let mut events = match events {
+            Some(events) => events,
+            None => {
+                // A list may succeed and its watch fail at once, so only time shows a recovery.
+                let has_lasted = began.elapsed() > LONGEST_PAUSE;
+                pause = if has_lasted { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(2 * pause) };
+                sleep(pause).await;
+                began = Instant::now();
+                start()
+            }
+        };
+        let event = events.next().await?;
+        let events = event.is_ok().then_some(events);
+        Some((event, (events, start, began, pause)))
+    });
+    events.boxed()
 }
 
 impl Watches {
@@ -124,7 +162,7 @@ impl<K: Kind> Watch<K> {
             drop(object.meta_mut().managed_fields.take_if(|_| K::kind(&()) != "Secret"))
         };
         let (cache, writer) = reflector::store();
-        let events = watcher(api, which.page_size(PAGE)).default_backoff().modify(trim);
+        let events = relisting(api, which.page_size(PAGE)).modify(trim);
         let mut events = events.reflect(writer).boxed();
         let changes = broadcast::Sender::new(BACKLOG);
         let (loaded, is_loaded) = watch::channel(false);

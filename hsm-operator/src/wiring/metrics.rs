@@ -18,8 +18,8 @@ use axum::{
     routing::get,
 };
 use hsm_core::{DeviceError, Renewal};
-use hsm_k8s::{BackupSchedules, ClusterGate, Holder, SyncCounts};
-use hsm_store::{DeviceReport, Store};
+use hsm_k8s::{BackupSchedules, ClusterGate, Holder, Installer, SyncCounts};
+use hsm_store::{DeviceReport, State, Store};
 use hsm_trust::LiveIdentity;
 use prometheus_client::{
     metrics::{
@@ -31,6 +31,11 @@ use prometheus_client::{
     registry::Registry,
 };
 use tokio::sync::watch;
+
+use super::Replica;
+
+/// It waits for a change, so its time says nothing of how fast the API is.
+const LONG_POLL: &str = "/volumes/v1/changes";
 
 const PATH: &str = "/metrics";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -50,6 +55,7 @@ struct Sources {
     certificates: Vec<(&'static str, LiveIdentity)>,
     /// `None` for an operator with no replicas.
     holder: Option<watch::Receiver<Holder>>,
+    installer: Option<Arc<Installer>>,
     backups: BackupSchedules,
     sync: SyncCounts,
     requests: Family<(Label, Code), Counter>,
@@ -63,14 +69,14 @@ impl Metrics {
     pub(crate) fn new(
         store: &Store,
         certificates: Vec<(&'static str, LiveIdentity)>,
-        holder: Option<watch::Receiver<Holder>>,
-        backups: BackupSchedules,
+        replica: Option<&Replica>,
     ) -> Self {
         Self(Arc::new(Sources {
             store: store.clone(),
             certificates,
-            holder,
-            backups,
+            holder: replica.map(|it| it.election.holder()),
+            installer: replica.map(|it| it.installer.clone()),
+            backups: replica.map(|it| it.backups.clone()).unwrap_or_default(),
             sync: SyncCounts::default(),
             requests: Family::default(),
             durations: seconds(),
@@ -91,7 +97,8 @@ impl Metrics {
     pub(crate) fn count_requests(&self, routes: Router) -> Router {
         let sources = self.0.clone();
         routes.layer(from_fn(move |request: Request, next: Next| {
-            let (sources, began) = (sources.clone(), Instant::now());
+            let began = (request.uri().path() != LONG_POLL).then(Instant::now);
+            let sources = sources.clone();
             let method = [(
                 "method",
                 METHODS.into_iter().find(|it| request.method() == *it).unwrap_or("other"),
@@ -102,7 +109,9 @@ impl Metrics {
                     .requests
                     .get_or_create(&(method, [("code", response.status().as_u16())]))
                     .inc();
-                sources.durations.get_or_create(&method).observe(began.elapsed().as_secs_f64());
+                if let Some(took) = began.map(|it| it.elapsed()) {
+                    sources.durations.get_or_create(&method).observe(took.as_secs_f64());
+                }
                 response
             }
         }))
@@ -184,10 +193,15 @@ impl Sources {
         let registry = &mut Registry::with_prefix("hsm");
         let is_owner = self.holder.as_ref().is_none_or(|it| it.borrow().is_us());
         gauge(registry, "owner", "Whether this replica changes the devices", is_owner);
-        self.describe_devices(registry).await?;
+        self.describe_devices(registry, is_owner).await?;
         self.describe_certificates(registry);
         backups::describe(registry, &self.backups.list(), &self.store).await;
         gauges(registry, "sync_resources", "HSMSecrets by their status", "status", self.sync.get());
+        let mut failing = self.sync.failing();
+        let installer = self.installer.as_ref().filter(|_| is_owner);
+        failing.extend(installer.map(|it| ("HSMCluster".into(), it.failing())));
+        let failing = failing.iter().map(|(kind, count)| (kind.as_str(), *count));
+        gauges(registry, "resources_failing", "The resources that are not ready", "kind", failing);
         if let Some(since) =
             self.sync.last_check().and_then(|it| it.duration_since(UNIX_EPOCH).ok())
         {
@@ -216,23 +230,27 @@ impl Sources {
         Some(text)
     }
 
-    async fn describe_devices(&self, registry: &mut Registry) -> Option<()> {
+    async fn describe_devices(&self, registry: &mut Registry, is_owner: bool) -> Option<()> {
         let (report, lag) = (self.store.last_report().await.ok()?, self.store.lag().await.ok()?);
-        let voters = report.set.as_ref().map(|set| &set.voters);
-        gauge(
-            registry,
-            "set_members",
-            "The devices that vote",
-            voters.map_or(0, |it| it.members.len()),
-        );
-        let present = voters.map_or(0, |it| it.members.difference(&report.missing).count());
-        gauge(registry, "set_members_present", "The members that answer", present);
+        let health = self.store.health(&report);
+        gauge(registry, "set_members", "The devices that vote", health.members);
+        gauge(registry, "set_members_present", "The members that answer", health.present);
         gauge(
             registry,
             "set_write_quorum",
             "The members that must store a write",
-            voters.map_or(0, |it| it.write_quorum()),
+            health.write_quorum,
         );
+        if is_owner {
+            let states = State::ALL.iter().map(|it| (it.name(), *it == health.state));
+            gauges(
+                registry,
+                "set_state",
+                "How the set stands, as its owner sees it",
+                "state",
+                states,
+            );
+        }
         gauge(registry, "set_readable", "Whether reads can be proven", report.reads.is_ok());
         gauge(registry, "set_writable", "Whether writes are taken", report.writes.is_ok());
         let in_annex = self.store.in_annex().await.ok()?.len();

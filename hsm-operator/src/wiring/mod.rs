@@ -11,6 +11,12 @@ mod webhook;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use axum::{
+    extract::State,
+    http::{HeaderValue, header::CONNECTION},
+    middleware::map_response_with_state,
+    response::Response,
+};
 use futures::future::{BoxFuture, FutureExt, OptionFuture, join, join_all};
 use hsm_api::{Api, Owner, Replicas};
 use hsm_core::SecretValue;
@@ -32,7 +38,7 @@ use self::{
 use crate::{cli::Retention, cluster::Cluster, health::Health};
 
 /// After a hand-over, Services still send requests here for a moment.
-const LINGER: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_secs(5);
 
 /// What a command has found or made.
 pub(crate) struct Parts {
@@ -101,6 +107,14 @@ impl Delivery {
     }
 }
 
+/// While a replica lingers, clients move to another, so that none is cut off in mid-request.
+async fn send_elsewhere(State(stop): State<Stop>, mut response: Response) -> Response {
+    if stop.is_cancelled() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
 impl Operator {
     /// It serves nothing and writes nothing until it is run.
     pub(crate) async fn wire(parts: Parts, stop: &Stop) -> Result<Self> {
@@ -108,9 +122,11 @@ impl Operator {
             parts;
         let replica = kubernetes.as_ref().and_then(|it| it.replica.as_ref());
         let closing = if replica.is_some() { Stop::new() } else { stop.clone() };
-        let holder = replica.map(|it| it.election.holder());
-        let backups = replica.map(|it| it.backups.clone()).unwrap_or_default();
-        let metrics = Metrics::new(&store, certificates, holder, backups);
+        let (metrics, is_one_of_several) =
+            (Metrics::new(&store, certificates, replica), replica.is_some());
+        if let Some(replica) = replica {
+            health.unready_while(replica.election.cut_off());
+        }
 
         let mut api = Api::new(store.clone()).stop_on(closing.clone());
         api = api.fixed_retention(retention.history.is_some(), retention.trash.is_some());
@@ -157,7 +173,10 @@ impl Operator {
                 }
             };
         }
-        let api = probe_routes(health.clone()).merge(metrics.count_requests(api.into_router()));
+        let mut api = probe_routes(health.clone()).merge(metrics.count_requests(api.into_router()));
+        if is_one_of_several {
+            api = api.layer(map_response_with_state(stop.clone(), send_elsewhere));
+        }
         let address = ports.api.as_ref().and_then(Port::address);
         routes.extend([(ports.api, api), (ports.metrics, metrics.routes(scrapers))]);
         let servers =

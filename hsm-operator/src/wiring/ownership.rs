@@ -6,7 +6,11 @@ use anyhow::Result;
 use hsm_api::{Owner, Replicas};
 use hsm_daemon::Stop;
 use hsm_k8s::{Election, Holder, Installer};
-use tokio::{sync::watch, time::timeout};
+use hsm_store::State;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 use super::Delivery;
 use crate::run::ask_node;
@@ -16,6 +20,9 @@ const LAST_CHANGES: Duration = Duration::from_secs(8);
 
 /// If the Lease can't be given up, it runs out.
 const RELEASE: Duration = Duration::from_secs(3);
+
+/// The store asks the devices as often.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Ownership {
     pub(super) installer: Arc<Installer>,
@@ -64,9 +71,23 @@ impl Ownership {
             }
         };
         tokio::select! {
+            failed = self.tell_quorum(election.quorum()) => failed,
             never = election.run(resigned.cancelled()) => match never {},
             failed = serve_and_leave => failed,
             failed = direct => failed,
+        }
+    }
+
+    async fn tell_quorum(&self, has_quorum: watch::Sender<Option<bool>>) -> Result<()> {
+        let store = &self.delivery.store;
+        loop {
+            let report = store.last_report().await?;
+            has_quorum.send_replace(match store.health(&report).state {
+                State::Unavailable => report.is_complete().then_some(false),
+                State::Unformed => report.writes.is_ok().then_some(true),
+                _ => Some(true),
+            });
+            sleep(LOOK_EVERY).await;
         }
     }
 

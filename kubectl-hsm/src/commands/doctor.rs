@@ -2,32 +2,52 @@
 
 use anyhow::{Context, Result, ensure};
 use hsm_client::wire::{Device, Renewal, Report, Standing};
-use hsm_resources::HSMSecret;
-use kube::ResourceExt;
 
-use super::{devices::room_in_words, migrate::hsm_secrets, retention};
+use super::{devices::room_in_words, doctor_cluster, retention};
 use crate::{api::Api, cli::Globals, output::say};
 
 /// From here on, there is time to order a stick and add it.
 const WORN_PERCENT: u64 = 80;
 
+/// Advice that may lose a secret is printed after all else.
+const LAST_RESORTS: [&str; 2] = ["device remove --lost", "device accept-loss"];
+
 /// So many paths are named in one line.
 const NAMED_PATHS: usize = 5;
 
 pub(super) async fn run(globals: &Globals) -> Result<()> {
+    // What the installation lacks is the cause of much else, also of an operator that can't be used.
+    let installation = doctor_cluster::installation(globals).await?;
+    for problem in &installation {
+        say!("problem  {problem}");
+    }
     let api = &Api::connect(globals).await.context("the operator can't be found")?;
     api.health().await.context("the operator can't be reached")?;
     let me = api.whoami().await.context("logging in fails")?;
     say!("ok       the operator answers, and knows you as {}", me.name);
     ensure!(
         !me.rights.is_empty(),
-        "you have no rights; an admin grants them with `kubectl create clusterrolebinding NAME --clusterrole=hsm-secrets-reader --user={}`",
+        "you have no rights; run `kubectl hsm setup`, or have an admin grant them with `kubectl create clusterrolebinding NAME --clusterrole=hsm-secrets-reader --user={}`",
         me.name
     );
 
     let report = api.report().await?;
-    let mut problems = report.advice.clone();
-    problems.extend(report.devices.iter().flat_map(examine));
+    let health = report.health.clone().unwrap_or_default();
+    if matches!(&*health.state, "Healthy" | "AtRisk" | "Unformed") && report.writable {
+        say!(
+            "{}{}",
+            if health.missing.is_empty() { "ok       " } else { "note     " },
+            health.summary
+        );
+    }
+    let (last_resorts, mut problems): (Vec<_>, Vec<_>) = report
+        .advice
+        .iter()
+        .cloned()
+        .partition(|it| LAST_RESORTS.iter().any(|words| it.contains(words)));
+    // The advice begins with those that are missing.
+    let others = report.devices.iter().filter(|it| !health.missing.contains_key(&it.name));
+    problems.extend(others.flat_map(examine));
     for note in report
         .devices
         .iter()
@@ -41,34 +61,23 @@ pub(super) async fn run(globals: &Globals) -> Result<()> {
     if let Some(least) = rooms.flat_map(|it| &it.capacity).min_by_key(|it| it.small_secrets) {
         say!("note     the sticks have room for {}", room_in_words(least));
     }
-    match hsm_secrets(globals).await {
-        Ok(resources) => problems.extend(resources.iter().filter_map(trouble_of)),
-        Err(error) => say!("skipped  HSMSecrets: {error}"),
-    }
+    problems.extend(doctor_cluster::resources(globals).await?);
     problems.extend(super::doctor_backups::examine(globals, api).await?);
-    for problem in &problems {
+    for problem in problems.iter().chain(&last_resorts) {
         say!("problem  {problem}");
     }
-    ensure!(problems.is_empty(), "problems found: {}", problems.len());
+    let count = installation.len() + problems.len() + last_resorts.len();
+    ensure!(count == 0, "problems found: {count}");
     say!("ok       all {} devices are in step", report.devices.len());
     Ok(())
-}
-
-fn trouble_of(resource: &HSMSecret) -> Option<String> {
-    let status = resource.status.clone().unwrap_or_default();
-    let unhandled = "no operator handles it; check its parentRef, and that its namespace is synced";
-    let cause = status.last_error.as_deref().unwrap_or(unhandled);
-    let (namespace, name) = (resource.namespace().unwrap_or_default(), resource.name_any());
-    (status.sync_status.as_deref() != Some("InSync"))
-        .then(|| format!("HSMSecret {namespace}/{name}: {cause}"))
 }
 
 fn examine(device: &Device) -> Vec<String> {
     let (name, mut problems) = (&device.name, Vec::new());
     if !device.present && matches!(device.standing, Standing::Lost | Standing::Removed) {
-        problems.push(format!("device {name} has left the set; unplug it, or drop its --agent"));
+        problems.push(format!("device {name} has left the set; unplug it, or take it out of its HSMDevice or the --agent flags"));
     } else if let Some(error) = &device.error {
-        problems.push(format!("device {name}: {error}; check the stick and its agent's log"));
+        problems.push(format!("device {name}: {error}"));
     } else if let Some(lag @ 1..) = device.lag.map(|lag| lag.saturating_sub(device.in_flight)) {
         problems.push(format!(
             "device {name} is {lag} records behind; it catches up by itself, given a quorum and the room"

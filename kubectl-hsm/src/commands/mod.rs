@@ -9,6 +9,7 @@ mod devices;
 mod difference;
 mod doctor;
 mod doctor_backups;
+mod doctor_cluster;
 mod edit;
 mod exec;
 mod import;
@@ -23,6 +24,7 @@ mod rollback;
 mod room;
 mod rotate;
 mod rotate_pin;
+mod setup;
 mod ui;
 mod uses;
 mod writing;
@@ -32,7 +34,7 @@ use hsm_client::Staleness;
 
 pub(crate) use self::{
     annex::Annex, backup::Backup, deleting::Destroy, machine::Machine, restore::Restore,
-    retention::Retention, revisions::Diff, rollback::Rollback,
+    retention::Retention, revisions::Diff, rollback::Rollback, setup::Setup,
 };
 use crate::{
     api::Api,
@@ -121,6 +123,7 @@ pub(crate) async fn run(Cli { command, globals }: Cli) -> Result<()> {
             rotate_pin::run(&api().await?, old_pin, new_pin, consent).await
         }
         Command::Machine(command) => machine::run(&globals, command).await,
+        Command::Setup(args) => setup::run(&globals, args).await,
         Command::Doctor => doctor::run(&globals).await,
         Command::Migrate { expected, consent } => migrate::run(&globals, &expected, consent).await,
         Command::Backup(args) => backup::run(&globals, args).await,

@@ -1,41 +1,46 @@
 //! What is wrong with the set, each with the command and the request that mend it.
 
-use hsm_core::{DeviceId, Policy, Renewal};
-use hsm_store::{Advice, DeviceReport, Error, Report, Standing};
+use hsm_core::{Policy, Renewal};
+use hsm_store::{Absence, Advice, DeviceReport, Error, Health, Report, Standing};
 
-use super::status::ids;
-
-pub(super) fn advice(report: &Report, of_the_set: &[Advice]) -> Vec<String> {
+/// Causes come first, and what may lose a secret comes last.
+pub(super) fn advice(report: &Report, health: &Health, of_the_set: &[Advice]) -> Vec<String> {
+    let mut advice =
+        Vec::from_iter(health.missing.iter().map(|Absence { name, cause, .. }| {
+            format!("device {name} is missing: {cause}; once it is back, it catches up by itself")
+        }));
     let outage = report.writes.as_ref().and(report.reads.as_ref()).err();
-    let outage = outage.filter(|error| **error != Error::Restoring);
-    let mut advice = Vec::from_iter(outage.map(Error::to_string));
-    advice.extend(of_the_set.iter().filter_map(|it| in_words(it, report)));
-    let Some(set) = &report.set else { return advice };
-    match (set.voters.members.len(), set.voters.policy) {
-        (1, _) => advice.push("a set of one has no second copy; add two devices".into()),
-        (2, Policy::Majority) => {
-            advice.push("a set of two needs both devices for every write; add a third".into())
+    advice.extend(outage.filter(|error| **error != Error::Restoring).map(Error::to_string));
+    let (last, safe): (Vec<_>, Vec<_>) =
+        of_the_set.iter().partition(|it| matches!(it, Advice::GiveUp(_) | Advice::AcceptLoss(_)));
+    advice.extend(safe.into_iter().filter_map(|it| in_words(it, report, health)));
+    if let Some(set) = &report.set {
+        match (set.voters.members.len(), set.voters.policy) {
+            (1, _) => advice.push("a set of one has no second copy; add two devices".into()),
+            (2, Policy::Majority) => {
+                advice.push("a set of two needs both devices for every write; add a third".into())
+            }
+            _ => {}
         }
-        _ => {}
+        let is_covered = last.iter().any(|it| matches!(it, Advice::AcceptLoss(_)));
+        let present = report.devices.iter().filter(|device| device.present);
+        advice.extend(present.filter_map(|device| about_a_device(device, is_covered)));
     }
-    let is_covered = of_the_set.iter().any(|it| matches!(it, Advice::AcceptLoss(_)));
-    let present = report.devices.iter().filter(|device| device.present);
-    advice.extend(present.filter_map(|device| about_a_device(device, is_covered)));
+    advice.extend(last.into_iter().filter_map(|it| in_words(it, report, health)));
     advice
 }
 
-fn in_words(advice: &Advice, report: &Report) -> Option<String> {
+fn in_words(advice: &Advice, report: &Report, health: &Health) -> Option<String> {
     Some(match advice {
-        Advice::GiveUp(missing) => {
-            let named = |id: &DeviceId| match report.last_members.get(id) {
-                Some(member) if !member.name.is_empty() => format!("{} ({id})", member.name),
-                _ => id.to_string(),
+        Advice::GiveUp(_) => {
+            let names = Vec::from_iter(health.missing.iter().map(|it| it.name.as_str())).join(",");
+            let cost = match report.reads {
+                Ok(()) if report.writes.is_ok() => "",
+                _ => ", and any write that no other device holds is LOST",
             };
-            let names = Vec::from_iter(missing.iter().map(named)).join(", ");
-            let missing = ids(missing).join(",");
             format!(
-                "members are missing, namely {names}; bring back any that you can, as it may hold the \
-                 last copy of a write. If all are gone for good: `kubectl hsm device remove --lost {missing}`, or: DELETE /api/v1/hsm/devices/{missing}?lost=true"
+                "only if the missing devices are gone for good, give them up. They can then never \
+                 return unless they are erased{cost}: `kubectl hsm device remove --lost {names}`, or: DELETE /api/v1/hsm/devices/{names}?lost=true"
             )
         }
         Advice::AcceptLoss(devices) => format!(

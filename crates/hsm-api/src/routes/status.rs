@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use hsm_client::wire::{
-    self, About, Capacity, Device, Health, Presence, Report, Set, Token, TokenInfo, TokenInfos,
-    Wear,
+    self, About, Capacity, Device, Health, Presence, Report, Set, SetHealth, Token, TokenInfo,
+    TokenInfos, Wear,
 };
 use hsm_core::{
     DeviceId, DeviceInfo, KeyProtection, Policy, SetConfig,
@@ -77,6 +77,10 @@ pub(super) async fn token_infos(State(api): State<Shared>) -> Answer {
 }
 
 pub(super) async fn devices(State(api): State<Shared>, caller: Who) -> Answer {
+    // Replicas that reach different devices would advise giving up each other's.
+    if api.replicas.as_ref().is_some_and(|replicas| !replicas.is_owner()) {
+        return Err(Error::NotOwner.into());
+    }
     ok("This is the set and its devices", describe(&api, &caller).await?)
 }
 
@@ -88,6 +92,7 @@ pub(super) async fn describe(api: &Shared, caller: &Caller) -> Result<Report, Er
         devices.map(|(device, (name, info))| describe_device(device, info.ok(), lag.get(&name)));
     let mut in_annex = api.store.in_annex().await?;
     in_annex.retain(|path| caller.may(Verb::List, path));
+    let health = api.store.health(&report);
     Ok(fill!(Report {
         in_annex,
         set: report.set.as_deref().map(|set| describe_set(set, caller)),
@@ -95,7 +100,15 @@ pub(super) async fn describe(api: &Shared, caller: &Caller) -> Result<Report, Er
         writable: report.writes.is_ok(),
         missing: ids(&report.missing),
         devices: devices.collect(),
-        advice: advice(&report, &api.store.advice().await?),
+        advice: advice(&report, &health, &api.store.advice().await?),
+        health: Some(fill!(SetHealth {
+            state: health.state.name().into(),
+            summary: health.to_string(),
+            members: health.members,
+            present: health.present,
+            write_quorum: health.write_quorum,
+            missing: health.missing.into_iter().map(|it| (it.name, it.cause)).collect(),
+        })),
     }))
 }
 

@@ -76,12 +76,34 @@ pub struct Report {
     pub missing: Vec<String>,
     /// Each device, member or not.
     pub devices: Vec<Device>,
-    /// What is wrong, each with the command that mends it.
+    /// How the set stands. The first release does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<SetHealth>,
+    /// What is wrong, each with the command that mends it. What may lose something comes last.
     pub advice: Vec<String>,
     /// The secrets whose values are not on the sticks, of those that the caller may list.
     #[serde(default, skip_serializing_if = "Vec::is_empty", with = "super::values::paths")]
     #[schemars(with = "Vec<String>")]
     pub in_annex: Vec<SecretPath>,
+}
+
+/// How the set stands, as the statuses and the metrics also say.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SetHealth {
+    /// `Healthy`, `AtRisk`, `Unavailable`, `Unformed`, `NotMigrated` or `Restoring`. More may be added.
+    pub state: String,
+    /// The same in a sentence.
+    pub summary: String,
+    /// The devices that vote. With none in reach, those that last did.
+    pub members: usize,
+    /// Those of them that answer.
+    pub present: usize,
+    /// How many must store a write.
+    pub write_quorum: usize,
+    /// The members that don't answer: why, by their names.
+    pub missing: BTreeMap<String, String>,
 }
 
 /// The devices that hold the secrets together.

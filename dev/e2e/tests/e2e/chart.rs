@@ -141,9 +141,13 @@ fn the_operator_is_confined() -> Result<()> {
         anyhow::Ok(chart.get("ClusterRole", "-manager-role")?["rules"].to_string())
     };
     let no_restarts = Rendered::new("rbac: { restarts: false }", &[])?;
-    for unwanted in ["*", "deployments", "pods", "leases", "storedsecrets"] {
+    for unwanted in ["*", "deployments", "pods/", "leases", "storedsecrets"] {
         assert!(!rules(&no_restarts)?.contains(unwanted), "{unwanted}");
     }
+    let on_pods =
+        chart.get("ClusterRole", "-manager-role")?["rules"].as_array().into_iter().flatten();
+    let on_pods = on_pods.filter(|rule| rule["resources"].to_string().contains("pods"));
+    assert_eq!(Vec::from_iter(on_pods.map(|rule| &rule["verbs"])), [&json!(["list"])]);
     let without = Rendered::new("crds: { install: false }", &[])?;
     for (chart, installs) in [(&chart, true), (&without, false)] {
         assert_eq!(rules(chart)?.contains("customresourcedefinitions"), installs);
@@ -163,5 +167,21 @@ fn its_roles_for_users_are_those_of_roles_yaml() -> Result<()> {
         });
         assert!(ours.is_some() && ours == theirs, "{name}: {ours:?} and {theirs:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn each_helm_shows_every_crd_and_renders_the_same() -> Result<()> {
+    let home = scratch()?;
+    let offline = Cluster::new(home.path().join("no-cluster"), home.path());
+    let mut rendered = Vec::new();
+    for helm in [Cluster::helm, Cluster::helm3] {
+        let crds: Vec<Value> =
+            serde_saphyr::from_multiple(&helm(&offline, &["show", "crds", CHART], "")?)?;
+        assert_eq!(crds.len(), fs::read_dir(format!("{CHART}/crds"))?.count());
+        let objects = helm(&offline, &["template", RELEASE, CHART, "--values=-"], GO_VALUES)?;
+        rendered.push(serde_saphyr::from_multiple::<Value>(&objects)?);
+    }
+    assert_eq!(rendered[0], rendered[1]);
     Ok(())
 }

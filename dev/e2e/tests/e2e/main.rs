@@ -8,6 +8,7 @@ mod console;
 mod delivery;
 mod embedding;
 mod enrolment;
+mod installation;
 mod kubernetes;
 mod mirror;
 mod plugin;

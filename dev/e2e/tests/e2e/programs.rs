@@ -178,8 +178,10 @@ fn the_chart_has_the_crds_that_the_types_give() -> Result<()> {
     for crd in crds {
         let file =
             directory.join(format!("{}.yaml", crd["spec"]["names"]["plural"].as_str().unwrap()));
-        let text =
-            format!("# Generated from the types of hsm-k8s.\n{}", serde_saphyr::to_string(crd)?);
+        let text = format!(
+            "---\n# Generated from the types of hsm-k8s.\n{}",
+            serde_saphyr::to_string(crd)?
+        );
         if std::env::var_os("HSM_REGENERATE").is_some() {
             std::fs::write(&file, &text)?;
         }

@@ -1,13 +1,14 @@
 # The first process of a node. When it ends, every process, mount and firewall rule goes with it.
+# It is given its host name, address and gateway to the pods, the kubelet's root and addresses, and
+# whether it is a worker or has the control plane.
 set -eu
 [ $$ = 1 ] || { echo "this changes the machine, unless outside.sh starts it" >&2; exit 1; }
-address=10.244.0.1
 PATH=$PWD/bin:$PATH:/usr/sbin:/sbin
 
 # /proc is still the host's, so this is the id by which the host knows us.
 read -r pid _ </proc/self/stat
 mount -t proc proc /proc
-hostname node1
+hostname "$host"
 
 unified=$([ ! -f /sys/fs/cgroup/cgroup.controllers ] || echo yes)
 mount -t sysfs -o ro sysfs /sys
@@ -39,7 +40,7 @@ else
     done <cgroups
 fi
 
-mkdir lib log etcd sysctl
+mkdir -p lib log etcd sysctl
 mount -t tmpfs tmpfs /run
 mount -t tmpfs tmpfs etcd
 mount --bind lib /var/lib
@@ -60,43 +61,63 @@ done
 mount --make-rshared /
 
 # No uplink, and no default route. The settings under net/ are this namespace's own.
-for scope in all default; do
+case $addresses in
+*:*) echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad ;;
+*) for scope in all default; do
     [ ! -d /proc/sys/net/ipv6 ] || echo 1 >/proc/sys/net/ipv6/conf/$scope/disable_ipv6
-done
+done ;;
+esac
 ip link set lo up
-ip link add cni0 address 02:00:0a:f4:00:01 type bridge
-ip address add $address/24 dev cni0
+ip link add cni0 address "02:00:0a:f4:0${host#node}:01" type bridge
+ip address add "$gateway/24" dev cni0
+case $addresses in *:*) ip address add "${addresses%,*}/64" dev cni0 ;; esac
 ip link set cni0 up
-ip route add 10.96.0.0/24 dev cni0
 echo 1 >/proc/sys/net/ipv4/ip_forward
 [ ! -d /proc/sys/net/bridge ] || echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
 echo "$pid" >pid.new
 mv pid.new pid
+
+# The workers hang on the first node's bridge, and each has the pods 10.244.N.0/24.
+link=cni0
+if [ "$role" = worker ]; then
+    link=eth0
+    until ip link show eth0 >/dev/null 2>&1; do sleep 0.1; done
+    ip link set eth0 address "02:00:0a:f4:00:f${host#node}" up
+    ip address add "$address/24" dev eth0
+fi
+ip route add 10.96.0.0/24 dev $link
+for n in 2 3 4; do
+    [ node$n = "$host" ] || ip route add 10.244.$n.0/24 via 10.244.0.20$n
+done
 
 start() {
     { "$@" >"$1.log" 2>&1 || echo "$1" >>ended; } &
 }
 
 start containerd --config=containerd.toml
-start etcd --data-dir=etcd/data --listen-client-urls=http://127.0.0.1:2379 \
-    --advertise-client-urls=http://127.0.0.1:2379 --listen-peer-urls=http://127.0.0.1:2380 \
-    --initial-advertise-peer-urls=http://127.0.0.1:2380 --initial-cluster=default=http://127.0.0.1:2380
-start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=$address \
-    --advertise-address=$address --cert-dir=. --token-auth-file=tokens.csv \
-    --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged \
-    --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
-    --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/24 \
-    --kubelet-preferred-address-types=InternalIP
+if [ "$role" = first ]; then
+    start etcd --data-dir=etcd/data --listen-client-urls=http://127.0.0.1:2379 \
+        --advertise-client-urls=http://127.0.0.1:2379 --listen-peer-urls=http://127.0.0.1:2380 \
+        --initial-advertise-peer-urls=http://127.0.0.1:2380 --initial-cluster=default=http://127.0.0.1:2380
+    start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address="$address" \
+        --advertise-address="$address" --cert-dir=. --token-auth-file=tokens.csv --client-ca-file=clients.crt \
+        --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged \
+        --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
+        --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.96.0.0/24 \
+        --kubelet-preferred-address-types=InternalIP
+fi
 {
     until kubectl --kubeconfig=kubeconfig --cache-dir=cache get --raw /readyz >/dev/null 2>&1; do
         sleep 0.5
     done
-    start kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
-        --service-account-private-key-file=accounts.key --root-ca-file=apiserver.crt \
-        --flex-volume-plugin-dir=/var/lib/flex
-    start kube-scheduler --kubeconfig=kubeconfig --leader-elect=false --secure-port=0
-    start kubelet --config=kubelet.json --kubeconfig=node.kubeconfig --node-ip=$address
-    start kube-proxy --kubeconfig=kubeconfig --proxy-mode=iptables --cluster-cidr=10.244.0.0/24 \
+    if [ "$role" = first ]; then
+        start kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 \
+            --service-account-private-key-file=accounts.key --root-ca-file=apiserver.crt \
+            --flex-volume-plugin-dir=/var/lib/flex
+        start kube-scheduler --kubeconfig=kubeconfig --leader-elect=false --secure-port=0
+    fi
+    start kubelet --config=kubelet.json --kubeconfig="$host.kubeconfig" --node-ip="$addresses" --root-dir="$root"
+    start kube-proxy --kubeconfig=kubeconfig --proxy-mode=iptables --cluster-cidr=10.244.0.0/16 \
         --conntrack-max-per-core=0 --oom-score-adj=0
 } &
 

@@ -82,6 +82,10 @@ impl PullSecrets {
         Self::start_on(&Watches::new(client), store, &options).await
     }
 
+    pub(super) fn failing(&self) -> super::sync::Failing {
+        super::sync::Failing::among(self.context.bindings.cache.clone())
+    }
+
     pub(super) async fn start_on(
         watches: &Watches,
         store: Store,

@@ -59,6 +59,10 @@ impl SecretPush {
         Self::start_on(&Watches::new(client), store, options).await
     }
 
+    pub(super) fn failing(&self) -> super::sync::Failing {
+        super::sync::Failing::among(self.context.resources.clone())
+    }
+
     pub(super) async fn start_on(
         watches: &Watches,
         store: Store,

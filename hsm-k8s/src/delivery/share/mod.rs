@@ -52,6 +52,10 @@ impl SecretSharing {
         Self::start_on(&Watches::new(client), options).await
     }
 
+    pub(super) fn failing(&self) -> super::sync::Failing {
+        super::sync::Failing::among(self.context.resources.clone())
+    }
+
     pub(super) async fn start_on(watches: &Watches, options: SyncOptions) -> Result<Self, Error> {
         let client = watches.client().clone();
         let (resources, resource_changes) =

@@ -5,10 +5,10 @@ use std::{
     time::SystemTime,
 };
 
-use kube::runtime::reflector::Store;
+use kube::{Resource, runtime::reflector::Store};
 
 use super::status::SyncStatus;
-use crate::HSMSecret;
+use crate::{HSMSecret, Troubled, runtime::watches::Kind};
 
 /// Counts the resources of a [`SecretSync`](super::SecretSync), for metrics.
 #[derive(Clone, Default)]
@@ -18,6 +18,18 @@ pub struct SyncCounts(Arc<Mutex<Figures>>);
 struct Figures {
     resources: Option<Store<HSMSecret>>,
     last_check: Option<SystemTime>,
+    others: Vec<Failing>,
+}
+
+/// A kind, and how many of it fail.
+#[derive(Clone)]
+pub(crate) struct Failing(String, Arc<dyn Fn() -> usize + Send + Sync>);
+
+impl Failing {
+    pub(crate) fn among<K: Kind + Troubled>(resources: Store<K>) -> Self {
+        let count = move || resources.state().iter().filter(|it| !it.troubles().is_empty()).count();
+        Self(<K as Resource>::kind(&()).into(), Arc::new(count))
+    }
 }
 
 /// The counts follow a controller until this is dropped.
@@ -34,6 +46,20 @@ impl SyncCounts {
         SyncStatus::ALL
             .map(|it| (it.name(), statuses().filter(|name| *name == it.name()).count()))
             .into()
+    }
+
+    /// For each kind that is served, how many of it fail. It is empty while nothing syncs.
+    pub fn failing(&self) -> Vec<(String, usize)> {
+        let figures = self.figures();
+        let Some(secrets) = figures.resources.clone().map(Failing::among) else {
+            return Vec::new();
+        };
+        let kinds = [secrets].into_iter().chain(figures.others.iter().cloned());
+        kinds.map(|Failing(kind, count)| (kind, count())).collect()
+    }
+
+    pub(crate) fn include(&self, others: Vec<Failing>) {
+        self.figures().others = others;
     }
 
     /// When a resource was last compared with the devices.

@@ -35,6 +35,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, ResourceExt, runtime::watcher};
 use tokio::{sync::Semaphore, time::Instant};
 
+pub(super) use self::counts::Failing;
 pub use self::counts::SyncCounts;
 use self::needs::{Need, Needs};
 pub(crate) use self::{

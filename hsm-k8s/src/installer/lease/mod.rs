@@ -1,4 +1,7 @@
 //! Choosing the one replica that changes the devices. It gives liveness only: epochs give safety.
+//!
+//! The holder notes on the Lease whether it reaches a quorum. If it does not, a replica that does
+//! asks for the Lease, and is handed it. With no quorum anywhere, nobody asks.
 
 #[cfg(test)]
 mod tests;
@@ -11,19 +14,27 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ObjectMeta, PostParams},
-    runtime::{WatchStreamExt, watcher},
 };
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::runtime::{error::describe, status::unless_overtaken, watches::named};
+use crate::runtime::{
+    error::describe,
+    status::unless_overtaken,
+    watches::{named, relisting},
+};
 
 /// The Go operator's, so that in an upgrade the two never act at once.
 const NAME: &str = "64b68d60.j5t.io";
+
+/// The holder's note: `true` or `false`.
+const QUORUM: &str = "hsm.j5t.io/quorum";
+/// The identity of the replica that asks.
+const SUCCESSOR: &str = "hsm.j5t.io/successor";
 
 const DURATION_SECONDS: i32 = 15;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
@@ -60,6 +71,8 @@ pub struct Election {
     holder: watch::Sender<Holder>,
     /// The last version of the Lease, and since when we know it. Others' clocks are not trusted.
     seen: Option<(Lease, Instant)>,
+    has_quorum: watch::Sender<Option<bool>>,
+    is_cut_off: watch::Sender<bool>,
 }
 
 fn holder_of(lease: &Lease) -> Option<&str> {
@@ -71,7 +84,18 @@ impl Election {
     pub fn new(client: Client, namespace: &str, identity: impl Into<String>) -> Self {
         let (leases, holder) =
             (Api::namespaced(client, namespace), watch::Sender::new(Holder::Nobody));
-        Self { leases, identity: identity.into(), holder, seen: None }
+        let (has_quorum, is_cut_off) = Default::default();
+        Self { leases, identity: identity.into(), holder, seen: None, has_quorum, is_cut_off }
+    }
+
+    /// Where to say whether this replica reaches a quorum of the devices, if that is known.
+    pub fn quorum(&self) -> watch::Sender<Option<bool>> {
+        self.has_quorum.clone()
+    }
+
+    /// Whether this replica lacks a quorum that the holder has, and so should get no requests.
+    pub fn cut_off(&self) -> watch::Receiver<bool> {
+        self.is_cut_off.subscribe()
     }
 
     /// Follows the outcome.
@@ -81,7 +105,7 @@ impl Election {
 
     /// Stands for the Lease until `resign` is ready, and gives it up. Then it only follows, for ever.
     pub async fn run(mut self, resign: impl Future<Output = ()>) -> std::convert::Infallible {
-        let mut changes = watcher(self.leases.clone(), named(NAME)).default_backoff().boxed();
+        let mut changes = relisting(self.leases.clone(), named(NAME));
         let (mut resign, mut stands, mut due) = (pin!(resign), true, Instant::now());
         loop {
             let woken_by_change = tokio::select! {
@@ -124,8 +148,15 @@ impl Election {
         let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
         let life = Duration::from_secs(seconds.unwrap_or(0).clamp(0, 600).unsigned_abs().into());
         let is_ours = holder_of(&lease) == Some(&self.identity);
-        if let Some(other) = holder_of(&lease).filter(|_| !is_ours && since.elapsed() < life) {
+        let other = holder_of(&lease).filter(|_| !is_ours && since.elapsed() < life);
+        let theirs = other.and(lease.annotations().get(QUORUM)).and_then(|it| it.parse().ok());
+        let (ours, successor) = (*self.has_quorum.borrow(), lease.annotations().get(SUCCESSOR));
+        self.is_cut_off.send_replace((ours, theirs) == (Some(false), Some(true)));
+        if let Some(other) = other {
             self.publish(Holder::Other(other.into()));
+            if stands && (ours, theirs) == (Some(true), Some(false)) && successor.is_none() {
+                self.ask_for(lease).await?;
+            }
             return Ok(life.saturating_sub(since.elapsed()));
         }
         if !stands {
@@ -135,6 +166,12 @@ impl Election {
             }
             return Ok(RENEW_EVERY);
         }
+        if let Some(successor) = successor.filter(|_| is_ours && ours == Some(false)).cloned() {
+            tracing::warn!(successor, "this replica has no quorum, and hands over to one that has");
+            self.publish(Holder::Nobody);
+            self.write(lease, Some(successor)).await?;
+            return Ok(RETRY);
+        }
         let began = Instant::now();
         if !self.write(lease, Some(self.identity.clone())).await? {
             return Ok(RETRY);
@@ -143,11 +180,20 @@ impl Election {
         Ok(RENEW_EVERY)
     }
 
+    /// If the holder has written meanwhile, that wakes us to ask again.
+    async fn ask_for(&self, mut lease: Lease) -> kube::Result<()> {
+        lease.annotations_mut().insert(SUCCESSOR.into(), self.identity.clone());
+        unless_overtaken(self.leases.replace(NAME, &PostParams::default(), &lease).await).map(drop)
+    }
+
     /// It names the version that was read, so of two rivals one fails. Says whether it was written.
     async fn write(&self, mut lease: Lease, holder: Option<String>) -> kube::Result<bool> {
         let (before, now) =
             (lease.spec.take().unwrap_or_default(), MicroTime(jiff::Timestamp::now()));
         let is_takeover = holder.is_some() && holder != before.holder_identity;
+        let note = self.has_quorum.borrow().filter(|_| holder.as_ref() == Some(&self.identity));
+        lease.annotations_mut().retain(|name, _| ![QUORUM, SUCCESSOR].contains(&name.as_str()));
+        lease.annotations_mut().extend(note.map(|it| (QUORUM.into(), it.to_string())));
         lease.spec = Some(LeaseSpec {
             holder_identity: holder,
             lease_duration_seconds: Some(DURATION_SECONDS),

@@ -50,6 +50,8 @@ impl Server {
 
 struct Replica {
     holder: watch::Receiver<Holder>,
+    quorum: watch::Sender<Option<bool>>,
+    cut_off: watch::Receiver<bool>,
     resign: oneshot::Sender<()>,
     _task: JoinSet<std::convert::Infallible>,
 }
@@ -60,9 +62,10 @@ impl Replica {
         let cluster = FakeCluster::new(move |call| server.lock().unwrap().answer(name, call));
         let election = Election::new(cluster.client(), "ops", name);
         let (holder, (resign, resigned)) = (election.holder(), oneshot::channel());
+        let (quorum, cut_off) = (election.quorum(), election.cut_off());
         let task = JoinSet::from_iter([election.run(async { drop(resigned.await) })]);
         sleep(STEP).await;
-        Self { holder, resign, _task: task }
+        Self { holder, quorum, cut_off, resign, _task: task }
     }
 
     fn is_owner(&self) -> bool {
@@ -120,7 +123,7 @@ async fn of_two_rivals_that_read_the_same_version_one_wins() {
 #[tokio::test(start_paused = true)]
 async fn a_lease_that_is_given_up_is_free_at_once_and_not_taken_back() {
     let server = Arc::default();
-    let Replica { holder, resign, _task } = Replica::start("a", &server).await;
+    let Replica { holder, resign, _task, .. } = Replica::start("a", &server).await;
     resign.send(()).unwrap();
     sleep(2 * LIFE).await;
     assert_eq!(*holder.borrow(), Holder::Nobody);
@@ -137,4 +140,30 @@ async fn a_strangers_lease_is_timed_on_our_own_clock() {
             Replica::start("a", &Arc::new(Mutex::new(Server { lease, ..Server::default() }))).await;
         assert_eq!((until(|| replica.is_owner()).await + STEP).as_secs(), 20);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_goes_to_a_replica_with_a_quorum_and_otherwise_stays() {
+    let server = Arc::<Mutex<Server>>::default();
+    let (a, b) = (Replica::start("a", &server).await, Replica::start("b", &server).await);
+    let transitions = || server.lock().unwrap().lease["spec"]["leaseTransitions"].clone();
+    let (yes, no) = (Some(true), Some(false));
+    for quorums in [[yes, yes], [no, no], [no, None], [None, yes], [yes, no]] {
+        a.quorum.send_replace(quorums[0]);
+        b.quorum.send_replace(quorums[1]);
+        sleep(10 * LIFE).await;
+        assert!(a.is_owner() && transitions() == 1, "{quorums:?}");
+        assert_eq!(*b.cut_off.borrow(), quorums == [yes, no]);
+    }
+
+    a.quorum.send_replace(no);
+    b.quorum.send_replace(yes);
+    until(|| {
+        assert!(!(a.is_owner() && b.is_owner()));
+        b.is_owner()
+    })
+    .await;
+    sleep(10 * LIFE).await;
+    assert!(b.is_owner() && *a.cut_off.borrow() && !*b.cut_off.borrow());
+    assert_eq!(transitions(), 2);
 }

@@ -6,13 +6,17 @@ use hsm_store::{Binding, Store};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     api::{ObjectMeta, PostParams},
-    runtime::{WatchStreamExt, watcher},
+    runtime::WatchStreamExt,
 };
 
 use super::ClusterState;
 use crate::{
     Error,
-    runtime::{error::describe, status::unless_overtaken, watches::named},
+    runtime::{
+        error::describe,
+        status::unless_overtaken,
+        watches::{named, relisting},
+    },
 };
 
 const SET_MAP: &str = "hsm-secrets-set";
@@ -80,8 +84,8 @@ impl ClusterState {
 
     /// Hands the store each binding that a replica stores, until the store stops.
     pub async fn follow_binding(&self, store: &Store) -> Result<(), hsm_store::Error> {
-        let maps = watcher(self.api::<ConfigMap>(), named(SET_MAP));
-        let mut maps = maps.default_backoff().applied_objects().boxed();
+        let maps = relisting(self.api::<ConfigMap>(), named(SET_MAP));
+        let mut maps = maps.applied_objects().boxed();
         while let Some(map) = maps.next().await {
             match map.map_err(|error| failed(error.to_string())).and_then(|it| binding_in(&it)) {
                 Ok(binding) => store.follow(binding).await?,

@@ -56,7 +56,7 @@ fn the_go_charts_values_take_effect() -> Result<()> {
 #[test]
 fn values_that_the_go_chart_mishandled_work() -> Result<()> {
     let chart = Rendered::new(GO_VALUES, &[])?;
-    for flag in ["--listen=0.0.0.0:9000", "--health-listen=0.0.0.0:9001", "--log-level=debug"] {
+    for flag in ["--listen=[::]:9000", "--health-listen=[::]:9001", "--log-level=debug"] {
         assert!(chart.arguments()?.contains(&flag), "{flag}");
     }
     assert_eq!(chart.get("Service", "-api")?["spec"]["ports"][0]["targetPort"], 9000);
@@ -143,7 +143,9 @@ fn wrong_values_are_refused_by_name() {
         ("agentTls: { certManager: { enabled: true } }", "issuerRef.name"),
         ("cluster: { autojoin: true }", "autojoin"),
         ("rbac: { admins: [{ name: a }] }", "namespace of the service account a"),
-        ("hsmdevice: { enabled: true, devices: [{ name: a }] }", "deviceType"),
+        ("hsmdevice: { enabled: true, devices: [{ deviceType: a }] }", "name"),
+        ("retention: { history: 33 }", "history"),
+        ("retention: { trash: 30 }", "trash"),
     ] {
         assert_refused(template(values, &[]), words);
     }
@@ -165,4 +167,63 @@ fn each_field_of_the_installation_is_a_value() -> Result<()> {
     let spec = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
     assert_eq!(missing(spec, &values["properties"]["cluster"], "cluster"), ["cluster.namespace"]);
     Ok(())
+}
+
+#[test]
+fn retention_is_passed_on_only_if_it_is_given() -> Result<()> {
+    assert!(!Rendered::new("", &[])?.arguments()?.concat().contains("--trash"));
+    let chart = Rendered::new("retention: { history: 0, trash: 7d }", &[])?;
+    assert!(chart.arguments()?.ends_with(&["--history=0", "--trash=7d"]));
+    Ok(())
+}
+
+#[test]
+fn every_field_of_a_spec_passes_through() -> Result<()> {
+    let mut spec = json!({
+        "path": "shop/db",
+        "keys": [{ "key": "password" }],
+        "sources": [{ "path": "shop/host" }],
+        "templates": { "url": "{{ password }}" },
+        "generate": [{ "key": "password" }],
+        "target": { "orphan": true },
+    });
+    let mut item = spec.clone();
+    (item["name"], item["pth"]) = ("db".into(), "a slip".into());
+    let tokens = json!([{ "name": "a", "persistentVolumeClaim": "a" }]);
+    let values = json!({
+        "hsmsecret": { "enabled": true, "secrets": [item] },
+        "hsmdevice": { "enabled": true, "devices": [{ "name": "d", "tokens": tokens }] },
+    });
+    let chart = Rendered::new(&values.to_string(), &[])?;
+    spec["parentRef"] = chart.all("HSMSecret")[0]["spec"]["parentRef"].clone();
+    assert_eq!(chart.all("HSMSecret")[0]["spec"], spec);
+    assert_eq!(chart.all("HSMDevice")[0]["spec"], json!({ "tokens": tokens }));
+    let install = ["install", RELEASE, super::CHART, "--dry-run=client", "--values=-"];
+    let notes = super::helm(&install, &values.to_string())?;
+    assert!(notes.contains("has the key pth in db") && notes.contains("kubectl hsm migrate"));
+
+    let only_secrets = json!({ "hsmsecret": values["hsmsecret"] }).to_string();
+    assert_refused(template(&only_secrets, &["--is-upgrade"]), "would drop the field");
+    Ok(())
+}
+
+#[test]
+fn a_long_name_is_cut_only_for_the_services_that_need_it() -> Result<()> {
+    let values = "{ enrolment: { enabled: true }, pull: { tokenService: true } }";
+    let services = |name: &str| {
+        let chart = Rendered::new(values, &["--set", &format!("fullnameOverride={name}")])?;
+        let names =
+            chart.all("Service").into_iter().filter_map(|it| it["metadata"]["name"].as_str());
+        let names = std::collections::BTreeSet::from_iter(names.map(String::from));
+        assert!(names.len() == 5 && names.iter().all(|it| it.len() <= 63), "{names:?}");
+        let flags = chart.all("Deployment")[0].to_string();
+        assert_eq!(
+            names.iter().filter(|it| flags.contains(&format!("-service={it}\""))).count(),
+            2
+        );
+        anyhow::Ok(names)
+    };
+    let of_flux = format!("{NAMESPACE}-{RELEASE}");
+    assert!(services(&of_flux)?.contains(&format!("{of_flux}-enrolment")));
+    services(&"a".repeat(63)).map(drop)
 }

@@ -30,10 +30,21 @@ impl Site {
     pub(super) fn session(&self, pod: &Value) -> Result<Session> {
         let _forward = self.forward(&ours(name(pod)), 8090)?;
         let http = Http::new(format!("http://127.0.0.1:{}/api/v1", _forward.port));
+        Ok(Session { api: self.log_in(&http)?, _forward })
+    }
+
+    /// A client that goes through the Service, as applications do. It needs `api.allowPlainHttp`.
+    pub(super) fn through_service(&self) -> Result<Http> {
+        let service = self.get("service", &ours(&format!("{RELEASE}-api")))?;
+        let http = Http::new(format!("http://{}:8090/api/v1", text(&service["spec"]["clusterIP"])));
+        eventually("the Service answers", || self.log_in(&http))
+    }
+
+    fn log_in(&self, http: &Http) -> Result<Http> {
         let login = json!({ "k8s_token": self.token(ADMIN)? }).to_string();
         let answer = http.send("POST", "/auth/token", login)?;
         let token = answer.body["token"].as_str().with_context(|| format!("{answer:?}"))?;
-        Ok(Session { api: http.with("Authorization", &format!("Bearer {token}")), _forward })
+        Ok(http.with("Authorization", &format!("Bearer {token}")))
     }
 
     /// One key of a Secret in the operator's namespace.
@@ -82,7 +93,7 @@ impl Site {
 }
 
 impl Session {
-    /// Waits until this replica reaches so many members, and none of them is behind.
+    /// Waits until the owner reaches so many members, and none of them is behind.
     pub(super) fn await_members(&self, count: usize) -> Result<()> {
         eventually(&format!("{count} members are in step"), || {
             let report = self.api.get("/hsm/devices")?.data(200)?;

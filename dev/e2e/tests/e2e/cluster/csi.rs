@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     AGENTS, NAMESPACE, OPERATORS, is_ready, name,
-    site::{APPS, Site, on_site},
+    site::{APPS, Site, on_nodes},
     step, text,
 };
 use crate::scratch;
@@ -17,41 +17,63 @@ const PLUGINS: &str = "app.kubernetes.io/component=csi";
 
 #[test]
 fn a_pod_gets_its_secrets_as_files() -> Result<()> {
-    on_site(scratch()?.path(), |site| {
-        let mut values = step("the plugin is off until it is asked for", || {
-            let mut values = site.install_three_tokens()?;
-            ensure_refused(site.get("csidriver", "hsm.j5t.io"), "NotFound")?;
-            values["cluster"]["csi"]["enabled"] = true.into();
-            site.chart("upgrade", &values)?;
-            site.await_installed()?;
-            Ok(values)
-        })?;
-        step("user 10001 reads every byte, and the world none", || first_mount(site))?;
-        step("a reader never sees a half-written file", || rotate(site))?;
-        step("a denial hides whether a path exists", || refusals(site))?;
-        step("a pod's token only reads", || tokens(site))?;
-        step("files outlast a deleted secret and a revoked right", || withdrawals(site))?;
-        site.node_step("files outlast an outage and a new plugin", |node| outage(site, node))?;
-        site.node_step("nothing stays mounted", |node| {
-            let mounts = || node.run_inside("cat", &["/proc/1/mounts"]);
-            let is_mounted = || anyhow::Ok(mounts()?.contains("kubernetes.io~csi"));
-            ensure!(is_mounted()?);
-            site.kubectl(&["delete", "pod", "shop", "--timeout=2m"])?;
-            eventually("the volume is unmounted", || {
-                ensure!(!is_mounted()?);
+    let state = scratch()?;
+    on_nodes(
+        || Node::start_unusual(&[("hsm-secrets", state.path())]),
+        |site| {
+            let mut values = step("the plugin is off until it is asked for", || {
+                let mut values = site.install_three_tokens()?;
+                ensure_refused(site.get("csidriver", "hsm.j5t.io"), "NotFound")?;
+                values["cluster"]["csi"]["enabled"] = true.into();
+                values["cluster"]["hostPaths"]["kubelet"] = Node::UNUSUAL_ROOT.into();
+                site.chart("upgrade", &values)?;
+                site.await_installed()?;
+                Ok(values)
+            })?;
+            step("user 10001 reads every byte, and the world none", || first_mount(site))?;
+            step("a reader never sees a half-written file", || rotate(site))?;
+            step("the plugin's waits are not timed as requests", || {
+                let sum = r#"hsm_api_request_duration_seconds_count{method="POST"}"#;
+                let (mut timed, mut counted) = (0.0, 0.0);
+                for pod in site.await_pods(super::OPERATORS, 2)? {
+                    assert!(super::text(&pod["status"]["podIP"]).starts_with("fd00:"));
+                    let metrics = site.metrics(&pod)?;
+                    timed += super::client::sample(&metrics, sum).unwrap_or_default();
+                    let posts = metrics
+                        .lines()
+                        .filter(|it| it.starts_with(r#"hsm_api_requests_total{method="POST""#));
+                    counted += posts
+                        .filter_map(|it| it.rsplit(' ').next()?.parse::<f64>().ok())
+                        .sum::<f64>();
+                }
+                ensure!(timed < counted, "{timed} of {counted} were timed");
                 Ok(())
+            })?;
+            step("a denial hides whether a path exists", || refusals(site))?;
+            step("a pod's token only reads", || tokens(site))?;
+            step("files outlast a deleted secret and a revoked right", || withdrawals(site))?;
+            site.node_step("files outlast an outage and a new plugin", |node| outage(site, node))?;
+            site.node_step("nothing stays mounted", |node| {
+                let mounts = || node.run_inside("cat", &["/proc/1/mounts"]);
+                let is_mounted = || anyhow::Ok(mounts()?.contains("kubernetes.io~csi"));
+                ensure!(is_mounted()?);
+                site.kubectl(&["delete", "pod", "shop", "--timeout=2m"])?;
+                eventually("the volume is unmounted", || {
+                    ensure!(!is_mounted()?);
+                    Ok(())
+                })
+            })?;
+            step("the parts are put back, and go when turned off", || {
+                site.kubectl(&["delete", "csidriver", "hsm.j5t.io", "--wait=false"])?;
+                eventually("the CSIDriver is back", || site.get("csidriver", "hsm.j5t.io"))?;
+                values["cluster"]["csi"]["enabled"] = false.into();
+                site.chart("upgrade", &values)?;
+                site.await_pods(PLUGINS, 0)?;
+                ensure_refused(site.get("csidriver", "hsm.j5t.io"), "NotFound")?;
+                site.await_installed()
             })
-        })?;
-        step("the parts are put back, and go when turned off", || {
-            site.kubectl(&["delete", "csidriver", "hsm.j5t.io", "--wait=false"])?;
-            eventually("the CSIDriver is back", || site.get("csidriver", "hsm.j5t.io"))?;
-            values["cluster"]["csi"]["enabled"] = false.into();
-            site.chart("upgrade", &values)?;
-            site.await_pods(PLUGINS, 0)?;
-            ensure_refused(site.get("csidriver", "hsm.j5t.io"), "NotFound")?;
-            site.await_installed()
-        })
-    })
+        },
+    )
 }
 
 fn apply_example(site: &Site) -> Result<()> {

@@ -19,7 +19,7 @@ fn binding(site: &Site) -> Result<Value> {
 pub(super) fn give_up_the_missing_stick(site: &Site) -> Result<()> {
     let report = site.session(&site.replicas()?.0)?.api.get("/hsm/devices")?.data(200)?;
     let missing = report["missing"][0].as_str().context("no member is missing")?;
-    site.plugin(&["device", "remove", "--lost", missing, "--yes"], "")?;
+    site.plugin(&["device", "remove", "--lost", "e661", "--yes"], "")?;
     assert!(text(&binding(site)?["devices"]).contains(&format!("given-up {missing}")));
     Ok(())
 }

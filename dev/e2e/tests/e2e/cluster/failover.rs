@@ -1,4 +1,4 @@
-//! Losing the owner and changing the certificates, under load through the other replica.
+//! Three real nodes under a checked load, while they are looked after and while they fail.
 
 use std::{thread, time::Duration};
 
@@ -7,40 +7,50 @@ use hsm_testkit::{Node, Signal, eventually, setting};
 use serde_json::{Value, json};
 
 use super::{
-    certificates,
+    AGENTS, certificates, is_ready,
     load::{Load, epoch},
-    name,
-    site::{Site, on_site},
+    maintenance, name, ours, outages, setup,
+    site::{Site, on_nodes},
     step, text,
 };
-use crate::scratch;
 
 #[test]
-fn nothing_is_lost_when_the_owner_goes_or_the_certificates_change() -> Result<()> {
-    let (state, load, rounds) = (scratch()?, Load::default(), setting("HSM_FAILOVERS"));
-    on_site(state.path(), |site| {
-        let values = step("helm install brings up three agents", || {
-            let values = site.install_three_tokens()?;
-            let session = site.session(&site.replicas()?.0)?;
-            session.api.put("first", json!({ "k": "v" }))?;
-            session.await_members(3).map(|()| values)
-        })?;
-        let (mut deletes, mut kills) = (Vec::new(), Vec::new());
+fn nothing_is_lost_while_three_nodes_are_looked_after_and_fail() -> Result<()> {
+    let (load, rounds) = (Load::default(), setting("HSM_FAILOVERS"));
+    on_nodes(Node::start_with_workers, |site| {
+        let mut values = site.values()?;
+        values["api"]["allowPlainHttp"] = true.into();
+        site.has_helm3.set(true);
+        step("Helm 3 and kubectl hsm setup lead to a Secret", || setup::install(site, &values))?;
+        let mut stalls = [const { Vec::new() }; 3];
         for _ in 0..rounds.unwrap_or(1) {
-            deletes.push(step("the owner's pod is deleted", || {
+            stalls[0].push(step("the owner's pod is deleted", || {
                 lose_owner(site, &load, |pod| site.here(&["delete", "pod", name(pod)]).map(drop))
             })?);
-            site.node_step("the owner is killed for good", |node| {
-                lose_owner(site, &load, |pod| kill(site, node, pod)).map(|stall| kills.push(stall))
+            site.node_step(
+                "the owner's node dies, and the plugin goes to the other replica",
+                |node| kill_node(site, node, &load).map(|stall| stalls[1].push(stall)),
+            )?;
+            site.node_step("the owner's node loses its peers, and hands over", |node| {
+                cut_off(site, node, &load).map(|stall| stalls[2].push(stall))
             })?;
         }
-        report("a delete", 2, deletes);
-        report("a kill", 20, kills);
+        let events = [("a delete", 2), ("the death of its node", 20), ("its node was cut off", 30)];
+        events.into_iter().zip(stalls).for_each(|((event, target), it)| report(event, target, it));
         if rounds.is_some() {
             return Ok(());
         }
         site.node_step("an owner that was paused wakes, and changes nothing", |node| {
             pause(site, node, &load)
+        })?;
+        site.node_step("drains and upgrades fail no request", |node| {
+            maintenance::drain_and_upgrade(site, node, &load, &mut values)
+        })?;
+        site.node_step("with no quorum, Prometheus alerts and the Lease stays", |node| {
+            outages::lose_the_devices(site, node)
+        })?;
+        site.node_step("every node restarts, and all returns by itself", |node| {
+            outages::restart_all(site, node, &load)
         })?;
         // Another kubelet takes over a minute to show a pod its changed Secret.
         site.node_step("leaves and the CA rotate, and no request fails", |_| {
@@ -82,14 +92,49 @@ fn lose_owner(
     Ok(outcome.longest_gap())
 }
 
-/// The kubelet would start a killed container again, so the pod goes first. Being stopped, it
-/// can't hand over, and its Lease has to expire.
-fn kill(site: &Site, node: &Node, pod: &Value) -> Result<()> {
-    node.signal(pod, Signal::STOP)?;
-    site.here(&["delete", "pod", name(pod), "--force", "--grace-period=0"])?;
-    // The kubelet may have been quicker.
-    drop(node.signal(pod, Signal::KILL));
-    Ok(())
+/// The scheduler only prefers to keep the replicas apart. Gives the owner's pod.
+fn spread(site: &Site) -> Result<Value> {
+    eventually("the replicas are on two nodes", || {
+        let (owner, other) = site.replicas()?;
+        if owner["spec"]["nodeName"] == other["spec"]["nodeName"] {
+            site.here(&["delete", "pod", name(&other)])?;
+        }
+        ensure!(owner["spec"]["nodeName"] != other["spec"]["nodeName"]);
+        Ok(owner)
+    })
+}
+
+fn kill_node(site: &Site, node: &Node, load: &Load) -> Result<Duration> {
+    let owner = spread(site)?;
+    let (worker, before) = (node.worker_of(&owner)?, site.containers("")?);
+    let stall = lose_owner(site, load, |_| {
+        worker.power_off()?;
+        assert_eq!(site.holder()?, name(&owner));
+        let password = site.plugin(&["get", setup::PATH, "--key=password"], "")?;
+        ensure!(password == "change-me\n");
+        Ok(())
+    })?;
+    worker.power_on()?;
+    outages::await_new_containers(site, &before, Some(&worker.name()))?;
+    Ok(stall)
+}
+
+fn cut_off(site: &Site, node: &Node, load: &Load) -> Result<Duration> {
+    let owner = spread(site)?;
+    let worker = node.worker_of(&owner)?;
+    let stall = lose_owner(site, load, |_| worker.cut_off(true))?;
+    site.await_object("pod", name(&owner), "leaves the Service", |pod| !is_ready(pod))?;
+    let agents = site.list("pods", super::NAMESPACE, AGENTS)?;
+    let beside = agents.iter().find(|it| it["spec"]["nodeName"] == owner["spec"]["nodeName"]);
+    let device =
+        beside.map(|it| text(&it["metadata"]["labels"]["hsm.j5t.io/agent"])).unwrap_or_default();
+    let said = maintenance::doctor(site)?;
+    assert!(said.contains(&format!("remove --lost {device}`")), "{said}");
+    worker.cut_off(false)?;
+    eventually("it serves again", || {
+        ensure!(is_ready(&site.get("pod", &ours(name(&owner)))?));
+        Ok(stall)
+    })
 }
 
 fn pause(site: &Site, node: &Node, load: &Load) -> Result<()> {

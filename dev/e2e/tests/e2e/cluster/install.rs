@@ -30,6 +30,7 @@ fn the_chart_installs_runs_and_uninstalls_and_the_tokens_outlive_the_cluster() -
         let mut relay = Relay::spawn(plugin.env("BROWSER", "/bin/true"), 0, scratch()?)?;
         let browser = relay.sign_in()?;
         step("the console comes through a port-forward", || console(&browser))?;
+        step("the image has root certificates, and the modules", || image_is_whole(site))?;
         step("pods are not root, and can't write their roots", || pods_are_confined(site))?;
         step("an idle installation writes nothing but its Lease", || upkeep::idle(site, state))?;
         site.node_step("plain HTTP from another pod is refused", |_| plain_http(site))?;
@@ -113,8 +114,10 @@ fn main_path(site: &Site) -> Result<()> {
 }
 
 fn console(browser: &Http) -> Result<()> {
-    let uses =
-        eventually("the relay answers", || browser.get("/console/v1/uses/database")?.data(200))?;
+    let uses = eventually("the relay answers", || {
+        browser.get("/api/v1/hsm/uses/database")?.data(200)
+    })?["uses"]
+        .take();
     assert_eq!([&uses[0]["namespace"], &uses[0]["name"]], [APPS, "database"]);
     assert!(browser.bare().get("/web/")?.body.to_string().contains("main.js"));
     Ok(())
@@ -130,6 +133,13 @@ pub(super) fn confinement(site: &Site, pod: &Value) -> Result<u32> {
     let mut mounts = facts.lines().map(|line| Vec::from_iter(line.split([' ', ','])));
     assert!(mounts.any(|it| matches!(it[..], [_, "/", _, "ro", ..])), "{}: {facts}", name(pod));
     Ok(field("Uid:").unwrap_or_default().parse()?)
+}
+
+fn image_is_whole(site: &Site) -> Result<()> {
+    let look = "grep -c BEGIN /etc/ssl/certs/ca-certificates.crt && kubectl-hsm version && ls -L /usr/lib/pkcs11/*";
+    let found = site.kubectl(&["exec", "-n", APPS, "app", "--", "sh", "-c", look])?;
+    assert!(found.contains("opensc-pkcs11.so") && found.contains("libtpm2_pkcs11.so"), "{found}");
+    Ok(())
 }
 
 fn pods_are_confined(site: &Site) -> Result<()> {
@@ -163,6 +173,8 @@ fn metrics(site: &Site) -> Result<()> {
         ("hsm_set_members", 3.0),
         ("hsm_set_members_present", 3.0),
         ("hsm_set_write_quorum", 2.0),
+        (r#"hsm_set_state{state="Healthy"}"#, 1.0),
+        (r#"hsm_resources_failing{kind="HSMCluster"}"#, 0.0),
         ("hsm_set_readable", 1.0),
         ("hsm_set_writable", 1.0),
         (r#"hsm_device_up{device="a"}"#, 1.0),

@@ -83,7 +83,9 @@ fn the_marker_follows_the_versions_and_fights_no_other_tool() -> Result<()> {
 #[test]
 fn pods_get_both_new_values_in_one_rollout_and_none_for_a_new_operator() -> Result<()> {
     on_site(scratch()?.path(), |site| {
-        step("helm install brings up three agents", || site.install_three_tokens())?;
+        step("Helm 4 and kubectl hsm setup lead to a Secret", || {
+            super::setup::install(site, &site.values()?)
+        })?;
         step("three workloads opt in, and are not restarted for it", || {
             deploy(site)?;
             await_values(site, "old", 1)

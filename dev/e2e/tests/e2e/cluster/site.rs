@@ -22,16 +22,26 @@ pub(super) struct Site {
     node: Option<Node>,
     /// As `REPOSITORY:TAG`.
     pub(super) image: String,
+    /// Whether the chart is run by Helm 3, and not 4.
+    pub(super) has_helm3: Cell<bool>,
     passed: Cell<bool>,
 }
 
 /// Runs steps on a cluster that holds only our namespaces and account, and describes it if they fail.
 /// On a node of our own, the tokens are kept in `state`.
 pub(super) fn on_site(state: &Path, steps: impl FnOnce(&Site) -> Result<()>) -> Result<()> {
+    on_nodes(|| Node::start(&[("hsm-secrets", state)]), steps)
+}
+
+/// The same, on nodes that this starts.
+pub(super) fn on_nodes(
+    start: impl FnOnce() -> Result<Node>,
+    steps: impl FnOnce(&Site) -> Result<()>,
+) -> Result<()> {
     let home = scratch()?;
     let site = step("a cluster is up", || match env::var_os("HSM_TEST_KUBECONFIG") {
         Some(kubeconfig) => Site::borrow(Cluster::new(kubeconfig, home.path())),
-        None => Site::start(state),
+        None => Site::start(start),
     })?;
     for namespace in [NAMESPACE, APPS] {
         site.kubectl(&["create", "namespace", namespace])?;
@@ -45,12 +55,18 @@ pub(super) fn on_site(state: &Path, steps: impl FnOnce(&Site) -> Result<()>) -> 
 }
 
 impl Site {
-    fn start(state: &Path) -> Result<Self> {
-        let node = Node::start(&[("hsm-secrets", state)])?;
+    fn start(start: impl FnOnce() -> Result<Node>) -> Result<Self> {
+        let (product, node) = (image::assemble()?, start()?);
         let [image, changed] =
             ["test", "changed"].map(|tag| format!("{}:{tag}", image::REPOSITORY));
-        node.import(&image::assemble()?, &[&image, &changed])?;
-        Ok(Self { cluster: node.clone(), node: Some(node), image, passed: Cell::new(false) })
+        node.import(&product, &[&image, &changed])?;
+        Ok(Self {
+            cluster: node.clone(),
+            node: Some(node),
+            image,
+            has_helm3: Cell::new(false),
+            passed: Cell::new(false),
+        })
     }
 
     fn borrow(cluster: Cluster) -> Result<Self> {
@@ -62,7 +78,13 @@ impl Site {
             "the tests remove the product, so give a cluster without: {found}"
         );
         let image = env::var("HSM_TEST_IMAGE").context("give --image too")?;
-        Ok(Self { cluster, node: None, image, passed: Cell::new(false) })
+        Ok(Self {
+            cluster,
+            node: None,
+            image,
+            has_helm3: Cell::new(false),
+            passed: Cell::new(false),
+        })
     }
 
     /// Our own node, for a test that can't do without.
@@ -144,7 +166,8 @@ impl Site {
     /// Runs `helm install` or `helm upgrade`.
     pub(super) fn chart(&self, verb: &str, values: &Value) -> Result<()> {
         let chart = format!("{DEPLOY}/chart");
-        self.helm(&[verb, RELEASE, &chart, "-n", NAMESPACE, "--values=-"], &values.to_string())
+        let helm = if self.has_helm3.get() { Cluster::helm3 } else { Cluster::helm };
+        helm(self, &[verb, RELEASE, &chart, "-n", NAMESPACE, "--values=-"], &values.to_string())
             .map(drop)
     }
 

@@ -5,7 +5,7 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use hsm_testkit::eventually;
+use hsm_testkit::{Node, ensure_refused, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -15,7 +15,7 @@ use super::{
     disasters,
     install::confinement,
     is_ready, items, name,
-    site::{Site, on_site},
+    site::{Site, on_nodes},
     step, text,
 };
 use crate::scratch;
@@ -83,68 +83,79 @@ impl Bus {
 #[test]
 fn sticks_get_agents_as_they_come_move_and_go_with_certificates_from_elsewhere() -> Result<()> {
     let (state, bus, issuer) = (scratch()?, Bus::new()?, Issuer::new()?);
-    on_site(state.path(), |site| {
-        site.node()?;
-        step("helm install with another issuer's Secrets, and no stick", || {
-            LEAVES.iter().try_for_each(|leaf| issuer.issue(site, leaf, 2100))?;
-            site.apply_pin(PIN)?;
-            let (mut values, mut device) = (site.values()?, Bus::device());
-            device["pkcs11"]["autoProvision"] = true.into();
-            values["hsmdevice"] = json!({ "enabled": true, "devices": [device] });
-            values["cluster"] =
-                json!({ "hostPaths": bus.host_paths(), "certificates": { "source": "External" } });
-            site.chart("install", &values)?;
-            site.await_installed()?;
-            confinement(site, &site.await_pods(DISCOVERY, 1)?[0])?;
-            await_pool(site, "is ready and empty", |it| {
-                it["phase"] == "Ready" && it["totalDevices"] == 0
-            })
-        })?;
-        step("a stick is plugged in", || {
-            bus.plug("1-1", 2, "e661")?;
-            assert_eq!(await_agent(site, "1-1", 2)?, "e661");
-            await_event(site, "DeviceFound")
-        })?;
-        step("two more have one serial number, and each gets its own agent", || {
-            bus.plug("1-2", 3, "twin")?;
-            bus.plug("1-3", 4, "twin")?;
-            let mut names = [await_agent(site, "1-2", 3)?, await_agent(site, "1-3", 4)?];
-            names.sort();
-            assert_eq!(names, ["twin", "twin-2"]);
-            write(site, "three", 3)
-        })?;
-        step("a stick moves to another port, and is the same member", || {
-            bus.unplug("1-1", 2)?;
-            bus.plug("1-4.2", 5, "e661")?;
-            assert_eq!(await_agent(site, "1-4.2", 5)?, "e661");
-            site.await_pods(AGENTS, 3)?;
-            await_event(site, "DeviceMoved")?;
-            write(site, "moved", 3)
-        })?;
-        step("a second node that is down takes nothing away", || node_down(site))?;
-        step("the issuer's renewals are served, but not a pair that is wrong", || {
-            certificates::external_renewals(site, &issuer)
-        })?;
-        step("a stick is pulled, and loses its agent after the grace period", || {
-            bus.unplug("1-4.2", 5)?;
-            await_pool(site, "has lost one", |it| {
-                it["availableDevices"] == 2 && it["totalDevices"] == 3
+    on_nodes(
+        || Node::start_unusual(&[("hsm-secrets", state.path())]),
+        |site| {
+            site.node()?;
+            step("helm install with another issuer's Secrets, and no stick", || {
+                LEAVES.iter().try_for_each(|leaf| issuer.issue(site, leaf, 2100))?;
+                let (mut values, mut device) = (site.values()?, Bus::device());
+                device["pkcs11"]["autoProvision"] = true.into();
+                values["hsmdevice"] = json!({ "enabled": true, "devices": [device] });
+                values["cluster"] = json!({ "hostPaths": bus.host_paths(), "certificates": { "source": "External" } });
+                values["cluster"]["hostPaths"]["kubelet"] = Node::UNUSUAL_ROOT.into();
+                site.chart("install", &values)?;
+                site.await_installed()?;
+                confinement(site, &site.await_pods(DISCOVERY, 1)?[0])?;
+                await_pool(site, "is ready and empty", |it| {
+                    it["phase"] == "Ready" && it["totalDevices"] == 0
+                })
             })?;
-            await_event(site, "DeviceLost")?;
-            assert_eq!(site.list("deployments", NAMESPACE, AGENTS)?.len(), 3);
-            let patch = r#"--patch={"spec":{"gracePeriod":"1s"}}"#;
-            site.here(&["patch", "hsmpool", "pico-pool", "--type=merge", patch])?;
-            site.await_pods(AGENTS, 2)?;
-            site.await_reason("Quorum", "AtRisk")?;
-            write(site, "two", 2)
-        })?;
-        step("it is given up, which the installation notes", || {
-            disasters::give_up_the_missing_stick(site)
-        })?;
-        step("all sticks are gone, and one restore fills a new one for both replicas", || {
-            disasters::restore_onto_a_new_stick(site, &bus, [("1-2", 3), ("1-3", 4)])
-        })
-    })
+            step("a stick is plugged in, and setup shows it before it gets the PIN", || {
+                site.await_reason("Devices", "NoneFound")?;
+                bus.plug("1-1", 2, "e661")?;
+                site.await_reason("Devices", "NoPin")?;
+                ensure_refused(site.plugin(&["setup", "--yes"], ""), "--pin-file")?;
+                let said =
+                    site.plugin(&["setup", "--yes", "--pin-file=-"], &format!("{PIN}\r\n"))?;
+                assert!(
+                    said.contains("1-1") && said.contains("Pico HSM") && said.contains("Ready"),
+                    "{said}"
+                );
+                assert_eq!(await_agent(site, "1-1", 2)?, "e661");
+                await_event(site, "DeviceFound")
+            })?;
+            step("two more have one serial number, and each gets its own agent", || {
+                bus.plug("1-2", 3, "twin")?;
+                bus.plug("1-3", 4, "twin")?;
+                let mut names = [await_agent(site, "1-2", 3)?, await_agent(site, "1-3", 4)?];
+                names.sort();
+                assert_eq!(names, ["twin", "twin-2"]);
+                write(site, "three", 3)
+            })?;
+            step("a stick moves to another port, and is the same member", || {
+                bus.unplug("1-1", 2)?;
+                bus.plug("1-4.2", 5, "e661")?;
+                assert_eq!(await_agent(site, "1-4.2", 5)?, "e661");
+                site.await_pods(AGENTS, 3)?;
+                await_event(site, "DeviceMoved")?;
+                write(site, "moved", 3)
+            })?;
+            step("a second node that is down takes nothing away", || node_down(site))?;
+            step("the issuer's renewals are served, but not a pair that is wrong", || {
+                certificates::external_renewals(site, &issuer)
+            })?;
+            step("a stick is pulled, and loses its agent after the grace period", || {
+                bus.unplug("1-4.2", 5)?;
+                await_pool(site, "has lost one", |it| {
+                    it["availableDevices"] == 2 && it["totalDevices"] == 3
+                })?;
+                await_event(site, "DeviceLost")?;
+                assert_eq!(site.list("deployments", NAMESPACE, AGENTS)?.len(), 3);
+                let patch = r#"--patch={"spec":{"gracePeriod":"1s"}}"#;
+                site.here(&["patch", "hsmpool", "pico-pool", "--type=merge", patch])?;
+                site.await_pods(AGENTS, 2)?;
+                site.await_reason("Quorum", "AtRisk")?;
+                write(site, "two", 2)
+            })?;
+            step("it is given up, which the installation notes", || {
+                disasters::give_up_the_missing_stick(site)
+            })?;
+            step("all sticks are gone, and one restore fills a new one for both replicas", || {
+                disasters::restore_onto_a_new_stick(site, &bus, [("1-2", 3), ("1-3", 4)])
+            })
+        },
+    )
 }
 
 fn await_pool(site: &Site, what: &str, holds: impl Fn(&Value) -> bool) -> Result<()> {
@@ -174,6 +185,9 @@ pub(super) fn await_agent(site: &Site, port: &str, number: u8) -> Result<String>
         Ok((text(&device["name"]).to_owned(), pod.context("no pod that is ready has it")?))
     })?;
     confinement(site, &pod)?;
+    let mode =
+        site.here(&["exec", name(&pod), "--", "stat", "--format=%a", "/var/lib/hsm-agent"])?;
+    assert_eq!(mode, "700\n", "others on the node reach pcscd");
     let node = format!("/dev/bus/usb/001/{number:03}");
     let look =
         format!("test -c {node} && echo >{node} && pidof pcscd >/dev/null && ls /dev/bus/usb/*/*");

@@ -57,7 +57,7 @@ pub(super) fn token_objects(folder: &Path) -> Result<BTreeMap<PathBuf, Vec<u8>>>
 }
 
 /// Returns at the first renewal of the Lease after this long.
-fn await_renewals(site: &Site, period: Duration) -> Result<()> {
+pub(super) fn await_renewals(site: &Site, period: Duration) -> Result<()> {
     let renewed =
         || site.get("lease", &ours("64b68d60.j5t.io")).map(|it| it["spec"]["renewTime"].clone());
     let (began, mut last) = (Instant::now(), renewed()?);

@@ -68,7 +68,7 @@ fn a_set_grows_shrinks_and_goes_on_from_one_survivor() -> Result<()> {
     assert_eq!(dev.api.get("/hsm/secrets/db")?.error(), (503, "no_quorum"));
     assert_eq!(dev.api.get("/hsm/secrets/db?stale=true")?.data(200)?["stale"], true);
     assert_eq!(dev.api.send("DELETE", "/hsm/devices/device-2", "")?.error(), (503, "no_quorum"));
-    assert_eq!(follow_advice(&dev, "members are missing")?["set"]["writeQuorum"], 1);
+    assert_eq!(follow_advice(&dev, "gone for good")?["set"]["writeQuorum"], 1);
     assert_eq!(dev.api.read("db")?, data);
 
     dev.revive_agent(1, &[])?;
@@ -93,7 +93,7 @@ fn devices_that_were_given_up_do_not_pass_for_the_set_after_a_restart() -> Resul
     dev.await_caught_up()?;
     dev.kill_agent(0)?;
     dev.kill_agent(1)?;
-    follow_advice(&dev, "members are missing")?;
+    follow_advice(&dev, "gone for good")?;
     dev.api.put("db", json!({ "k": "new" }))?;
     dev.kill_agent(2)?;
     dev.revive_agent(0, &[])?;

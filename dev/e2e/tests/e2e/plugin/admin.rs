@@ -62,7 +62,7 @@ fn the_devices_are_shown_as_they_are_and_the_doctor_names_the_cure() -> Result<(
     shell.ok(&format!("hsm device remove {cure} --yes"))?;
     assert_eq!(shell.json("hsm health")?["health"]["status"], "healthy");
     shell.ok("hsm rotate-pin --old-pin new-pin-1 --new-pin new-pin-2 --yes")?;
-    assert!(shell.refuses("hsm doctor", "problems")?.contains("drop its --agent"));
+    assert!(shell.refuses("hsm doctor", "problems")?.contains("has left the set"));
     assert!(shell.ok("hsm device add device-2")?.contains("already"));
     assert!(
         shell.ok("hsm version")?.starts_with("kubectl-hsm version: ")
