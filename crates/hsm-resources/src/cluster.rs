@@ -110,9 +110,10 @@ pub struct HostPaths {
     /// The kubelet's root, for the CSI plugin.
     #[schemars(pattern("^/."))]
     pub kubelet: String,
-    /// Where the kubelet looks for device plugins. That does not move with its root.
+    /// Where the kubelet looks for device plugins. Whatever its root, that is /var/lib/kubelet/device-plugins.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^/."))]
-    pub device_plugins: String,
+    pub device_plugins: Option<String>,
     /// Ours: software tokens, and the record of refused PINs. It is never removed.
     #[schemars(pattern("^/."))]
     pub state: String,
@@ -229,7 +230,7 @@ impl Default for HostPaths {
     fn default() -> Self {
         Self {
             kubelet: "/var/lib/kubelet".into(),
-            device_plugins: "/var/lib/kubelet/device-plugins".into(),
+            device_plugins: None,
             state: "/var/lib/hsm-secrets".into(),
             sys: "/sys".into(),
             dev: "/dev".into(),

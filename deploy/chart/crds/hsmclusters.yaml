@@ -710,7 +710,6 @@ spec:
               hostPaths:
                 default:
                   dev: /dev
-                  devicePlugins: /var/lib/kubelet/device-plugins
                   kubelet: /var/lib/kubelet
                   state: /var/lib/hsm-secrets
                   sys: /sys
@@ -722,8 +721,10 @@ spec:
                     pattern: ^/.
                     type: string
                   devicePlugins:
-                    default: /var/lib/kubelet/device-plugins
-                    description: Where the kubelet looks for device plugins. That does not move with its root.
+                    description: >-
+                      Where the kubelet looks for device plugins. Whatever its root, that is
+                      /var/lib/kubelet/device-plugins.
+                    nullable: true
                     pattern: ^/.
                     type: string
                   kubelet:

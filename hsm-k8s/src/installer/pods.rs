@@ -25,6 +25,7 @@ pub(super) const TPM_PATH: &str = "/dev/tpmrm0";
 
 pub(super) const HEALTH_PORT: u16 = 8093;
 pub(super) const PRODUCT: &str = "hsm-secrets-operator";
+const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 const STATE: &str = "/var/lib/hsm-agent";
 const NOBODY: i64 = 65532;
 
@@ -174,7 +175,7 @@ impl Blueprint<'_> {
             flag("sys-root", "/host/sys"),
             flag("dev-root", "/host/dev"),
             flag("host-dev-root", &paths.dev),
-            flag("plugin-dir", "/var/lib/kubelet/device-plugins"),
+            flag("plugin-dir", DEVICE_PLUGINS),
             flag("rescan-seconds", rescan),
         ];
         args.extend((spec.max_devices > 0).then(|| flag("max-devices", spec.max_devices)));
@@ -214,9 +215,12 @@ impl Blueprint<'_> {
                 ("dev", "/host/dev", true, host_path(paths.dev.clone(), "Directory")),
                 (
                     "plugins",
-                    "/var/lib/kubelet/device-plugins",
+                    DEVICE_PLUGINS,
                     false,
-                    host_path(paths.device_plugins.clone(), "Directory"),
+                    host_path(
+                        paths.device_plugins.clone().unwrap_or(DEVICE_PLUGINS.into()),
+                        "Directory",
+                    ),
                 ),
             ],
         };

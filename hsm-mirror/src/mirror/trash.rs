@@ -20,7 +20,7 @@ const SHARE: u64 = 32;
 fn weight(room: &Capacity, entry: &Entry) -> u64 {
     match room.pages {
         Some(_) => entry.bytes,
-        None => room.objects_for(entry.bytes) * room.object_bytes.get(),
+        None => room.objects_for(entry.bytes).saturating_mul(room.object_bytes.get()),
     }
 }
 
@@ -128,7 +128,7 @@ impl Mirror {
         let excess = self.links.iter().filter(is_short).find_map(|link| {
             let room = link.room().filter(|room| self.gains_by_eviction(&config, room))?;
             let (mut trash, mut left) =
-                (trash_of(link), room.total * room.object_bytes.get() / SHARE);
+                (trash_of(link), room.total.saturating_mul(room.object_bytes.get()) / SHARE);
             while let Some(rest) = trash.last().and_then(|it| left.checked_sub(weight(&room, it))) {
                 (left, _) = (rest, trash.pop());
             }
@@ -155,8 +155,8 @@ impl Mirror {
         trash.retain(|entry| entry.key != *key);
         // The gaps in a stick's pages may add up to two more.
         let gaps = if room.pages.is_some() { 2 } else { 0 };
-        let gain = trash.iter().map(|it| weight(&room, it)).sum::<u64>() / room.object_bytes + gaps;
-        if gain >= needed.saturating_sub(*free) {
+        let bytes = trash.iter().map(|it| weight(&room, it)).fold(0, u64::saturating_add);
+        if (bytes / room.object_bytes).saturating_add(gaps) >= needed.saturating_sub(*free) {
             // Where each tombstone has an object to itself, one may be enough.
             let most = if room.pages.is_some() { WINDOW } else { 1 };
             for key in self.evictable_among(config, trash, Grade::Owned).iter().take(most) {

@@ -91,7 +91,8 @@ pub(super) fn put_back(files: &[(PathBuf, Vec<u8>)]) {
 
 fn files_below(path: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let Ok(entries) = fs::read_dir(path) else {
-        return vec![(path.into(), fs::read(path).unwrap())];
+        // A running device may have renamed a draft since it was listed.
+        return Vec::from_iter(fs::read(path).map(|bytes| (path.into(), bytes)));
     };
     let mut files: Vec<_> = entries.flat_map(|entry| files_below(&entry.unwrap().path())).collect();
     files.sort();

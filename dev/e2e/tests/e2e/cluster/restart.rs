@@ -99,7 +99,7 @@ fn pods_get_both_new_values_in_one_rollout_and_none_for_a_new_operator() -> Resu
                 };
                 anyhow::Ok(Vec::from_iter(objects.iter().map(version)))
             };
-            let before = state()?;
+            let (before, third) = (state()?, site.get("secret", &format!("{APPS}/third"))?);
             site.here(&["delete", "pods", "-l", OPERATORS])?;
             site.replicas()?;
             // A restart of another workload takes as long as one of these would.
@@ -109,7 +109,10 @@ fn pods_get_both_new_values_in_one_rollout_and_none_for_a_new_operator() -> Resu
             await_record(site, "Deployment", &format!("{APPS}/witness"), 1, &witness)?;
             // Only the third Secret has moved, for the witness.
             let moved = before.iter().zip(state()?).filter(|(before, now)| *before != now);
-            assert_eq!(moved.map(|(it, _)| it).collect::<Vec<_>>(), [&before[2]]);
+            assert_eq!(
+                moved.map(|(it, _)| it).collect::<Vec<_>>(),
+                [&third["metadata"]["resourceVersion"]]
+            );
             await_values(site, "old", 1)
         })?;
         step("two changes give one rollout", || {
