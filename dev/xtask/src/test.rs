@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// The product's image, as REPOSITORY:TAG, which that cluster can run
     #[arg(long, value_name = "NAME", requires = "cluster")]
     image: Option<String>,
-    /// Run only the benchmark: delete and kill the owner this many times each
+    /// Run only the benchmark: delete, kill and cut off the owner this many times each
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     failovers: Option<u64>,
     /// Rounds of SIGKILL on real processes
